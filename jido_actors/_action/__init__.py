@@ -1,0 +1,1 @@
+"""Actions, and all that an Action may be given or may return."""

@@ -1,0 +1,122 @@
+"""Actions: functions whose signature is their schema."""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from jido_actors._action.context import Context
+from jido_actors.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from jido_actors._action.schema import Schema
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+R = TypeVar("R")
+
+
+class Runnable:
+    """What a worker runs. Both methods are called in the worker, under the call's deadline."""
+
+    name: str
+
+    def perform(self, input: Any, context: Context) -> Any:
+        """Check the input and do the work. It may raise, and may return a coroutine."""
+        raise NotImplementedError
+
+    def check_output(self, value: Any) -> Any:
+        """The value of a success, as it is to be returned."""
+        return value
+
+
+class Action(Runnable, Generic[P, R_co]):
+    """A function with a name and schemas. Calling it calls the function; `run` runs it in a worker."""
+
+    def __init__(
+        self, function: Callable[P, R_co], name: str | None = None, input: type[Any] | None = None
+    ) -> None:
+        if not callable(function):
+            raise ConfigurationError(
+                f"an Action needs a function, not {type(function).__name__}; name one with @action(name=...)"
+            )
+        if name is not None and not (isinstance(name, str) and name):
+            raise ConfigurationError("an Action's name must be a string that is not empty")
+        functools.update_wrapper(self, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        self.function = function
+        self.name = name or function_name(function)
+        self.input = input
+        self._local_names = _names_in_annotations(function)
+
+    @property
+    def description(self) -> str:
+        """The function's docstring."""
+        return inspect.getdoc(getattr(self.function, "func", self.function)) or ""
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        # Imported here, so that a host that only sends calls never pays for importing pydantic.
+        from jido_actors._action.schema import schema_of
+
+        return schema_of(self.function, self.name, self.input, self._local_names)
+
+    def perform(self, input: Any, context: Context) -> Any:
+        return self.schema.call(self.function, input, context)
+
+    def check_output(self, value: Any) -> Any:
+        return self.schema.check_output(value)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Action[..., R_co]:
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return Action(self.function.__get__(instance, owner), self.name, self.input)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = getattr(self, "__qualname__", "")
+        if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        # As state, not arguments, since the function's globals may lead back to this Action.
+        state = {key: value for key, value in vars(self).items() if key != "schema"}
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"<Action {self.name}>"
+
+
+@overload
+def action(function: Callable[P, R], /) -> Action[P, R]: ...
+@overload
+def action(
+    *, name: str | None = None, input: type[Any] | None = None
+) -> Callable[[Callable[P, R]], Action[P, R]]: ...
+def action(function: Any = None, /, *, name: str | None = None, input: type[Any] | None = None) -> Any:
+    """Make a function an Action. With `input`, its first parameter gets the whole input as that model."""
+    if function is None:
+        return functools.partial(Action, name=name, input=input)
+    return Action(function, name, input)
+
+
+def function_name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _names_in_annotations(function: Any) -> dict[str, Any]:
+    """The enclosing function's variables that quoted annotations name. They are gone once it returns."""
+    outer, found, _ = getattr(function, "__qualname__", "").rpartition(".<locals>.")
+    quoted = [text for text in getattr(function, "__annotations__", {}).values() if isinstance(text, str)]
+    if not (found and quoted):
+        return {}
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_qualname != outer:
+        frame = frame.f_back
+    variables = {} if frame is None else frame.f_locals
+    return {name: variables[name] for name in re.findall(r"\w+", " ".join(quoted)) if name in variables}

@@ -1,0 +1,111 @@
+"""What a running Action knows about its call."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+# Our own generator, so that a user's `random.seed` cannot make ids repeat.
+_random = random.Random()
+os.register_at_fork(after_in_child=_random.seed)
+
+
+def new_id(size: int) -> str:
+    """`size` random bytes, in hexadecimal."""
+    return _random.getrandbits(8 * size).to_bytes(size).hex()
+
+
+class Context(Mapping[str, Any]):
+    """A read-only mapping of the caller's context, and the call's identity, deadline and progress channel.
+
+    To call an Action directly in a test, make one: `Context({"user": "ada"})`.
+    """
+
+    __slots__ = ("_data", "_deadline", "_emit", "_execution_id", "_span_id", "_trace_id", "_visit")
+
+    def __init__(
+        self,
+        data: Mapping[str, Any] | None = None,
+        execution_id: str | None = None,
+        trace_id: str | None = None,
+        span_id: str | None = None,
+        deadline: float | None = None,
+        emit: Callable[[Any], None] | None = None,
+        visit: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._data = {} if data is None else data
+        self._execution_id = execution_id or new_id(16)
+        self._trace_id = trace_id or self._execution_id
+        self._span_id = span_id
+        self._deadline = deadline  # On the monotonic clock.
+        self._emit = emit
+        self._visit = visit  # Set in a workflow node only.
+
+    @property
+    def execution_id(self) -> str:
+        """The id that everything in one complete call shares."""
+        return self._execution_id
+
+    @property
+    def trace_id(self) -> str:
+        """The W3C trace id: 32 hexadecimal digits."""
+        return self._trace_id
+
+    @property
+    def span_id(self) -> str:
+        """The W3C id of the span that this Action runs in: 16 hexadecimal digits."""
+        if self._span_id is None:
+            self._span_id = new_id(8)
+        return self._span_id
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """In a workflow, a key that is the same for every attempt at one visit, and for its undo."""
+        return self._of_visit("idempotency_key")  # type: ignore[no-any-return]
+
+    @property
+    def outcome(self) -> str | None:
+        """In a workflow's undo, `"completed"`, or `"unknown"` if the visit was killed or crashed."""
+        return self._of_visit("outcome")  # type: ignore[no-any-return]
+
+    @property
+    def resume_value(self) -> Any:
+        """In a workflow node that was resumed, the latest answer."""
+        answers = self._of_visit("answers")
+        return answers[-1] if answers else None
+
+    def remaining(self) -> float | None:
+        """Seconds until this Action is killed, or `None` if it has no limit."""
+        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+
+    def emit(self, value: Any) -> None:
+        """Send progress or partial output to the call's `reply_to`."""
+        if self._emit is not None:
+            self._emit(value)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._data[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Context, (dict(self._data), self._execution_id, self._trace_id, self._span_id)
+
+    def __repr__(self) -> str:
+        # Keys only: a context often holds credentials.
+        return f"<Context of execution {self._execution_id} with keys {list(self._data)}>"
+
+    def _of_visit(self, key: str) -> Any:
+        return None if self._visit is None else self._visit.get(key)
+
+
+# The context of the Action that is running here, which a nested `run` inherits from.
+current_context: ContextVar[Context | None] = ContextVar("jido_context", default=None)

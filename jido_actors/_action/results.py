@@ -1,0 +1,92 @@
+"""What an Action may return, and what a call gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, NoReturn, TypeVar
+
+from jido_actors.errors import ActionExecutionError, JidoError
+from jido_actors.errors._foreign import from_exception
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True, repr=False)
+class Ok(Generic[T_co]):
+    """A success. `extras` are for the caller; the library does not look at them outside workflows."""
+
+    value: T_co
+    extras: Any = None
+
+    def __init__(self, value: T_co, extras: Any = None) -> None:
+        # Twice as fast as the generated one, and every call makes one.
+        fields = self.__dict__
+        fields["value"] = value
+        fields["extras"] = extras
+
+    def unwrap(self) -> T_co:
+        """The value."""
+        return self.value
+
+    def __bool__(self) -> Literal[True]:
+        return True
+
+    def __repr__(self) -> str:
+        return _shown(self, self.value)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Err:
+    """A failure. A message or a foreign exception becomes an `ActionExecutionError`."""
+
+    error: JidoError
+    extras: Any = None
+
+    def __init__(self, error: object, extras: Any = None) -> None:
+        self.__dict__.update(error=_as_error(error), extras=extras)
+
+    def unwrap(self) -> NoReturn:
+        """Raise the error."""
+        raise self.error.with_traceback(None)
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+    def __eq__(self, other: object) -> bool:
+        return self._facts() == other._facts() if isinstance(other, Err) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._facts()[:2])
+
+    def __repr__(self) -> str:
+        return _shown(self, self.error)
+
+    def _facts(self) -> tuple[Any, ...]:
+        return type(self.error), self.error.message, self.error.details, self.extras
+
+
+@dataclass(frozen=True)
+class Continue:
+    """End this Action and run `target` with `input`, within the same call."""
+
+    target: Any
+    input: Any = None
+
+
+Result = Ok[Any] | Err
+Outcome = Ok[Any] | Err | Continue
+
+
+def _as_error(error: object) -> JidoError:
+    if isinstance(error, BaseException):
+        return from_exception(error)
+    if isinstance(error, str):
+        return ActionExecutionError(error)
+    return ActionExecutionError(
+        f"the Action returned an error of type {type(error).__name__}", {"error": error}
+    )
+
+
+def _shown(result: Result, content: object) -> str:
+    extras = "" if result.extras is None else f", extras={result.extras!r}"
+    return f"{type(result).__name__}({content!r}{extras})"

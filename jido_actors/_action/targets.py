@@ -1,0 +1,73 @@
+"""The things that can be run, other than Actions and Flows, and the input that they take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from jido_actors._action.action import Runnable, function_name
+from jido_actors.errors import InvalidInputError
+
+_IMPORT_STRING = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """A target with some of its input and context filled in. The call's own keys win."""
+
+    target: Any
+    params: Any = None
+    context: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def merged(self, input: Any, context: Mapping[str, Any]) -> tuple[Any, Any, Mapping[str, Any]]:
+        """The innermost target, with the input and context that it gets."""
+        if self.params is not None:
+            input = {**as_mapping(self.params, "params"), **as_mapping(input)} if input else self.params
+        if self.context is not None:
+            context = {**as_mapping(self.context, "context"), **context}
+        if isinstance(self.target, Instruction):
+            return self.target.merged(input, context)
+        return self.target, input, context
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """Code that a worker sent up. The host passes it back down to a worker, and never opens it."""
+
+    name: str
+    code: bytes = field(repr=False)
+
+
+def is_action(target: object) -> bool:
+    """Whether a `Call` can take `target`."""
+    if isinstance(target, str):
+        return _IMPORT_STRING.fullmatch(target) is not None
+    return isinstance(target, Runnable | Sealed) or callable(target)
+
+
+def target_name(target: Any) -> str:
+    if isinstance(target, str):
+        return target
+    if isinstance(target, Instruction):
+        return target_name(target.target)
+    return function_name(target) if callable(target) and not isinstance(target, Runnable) else target.name
+
+
+def is_model(value: object) -> bool:
+    """Whether `value` is a pydantic model, found without importing pydantic."""
+    return hasattr(type(value), "__pydantic_root_model__")
+
+
+def as_mapping(value: Any, role: str = "input") -> Mapping[str, Any]:
+    """An input or a context as a mapping. A model gives its fields, and `None` is empty."""
+    if type(value) is dict or isinstance(value, Mapping):
+        return value
+    if value is None:
+        return {}
+    if is_model(value):
+        return dict(value)
+    raise InvalidInputError(
+        f"{role} must be a mapping or a pydantic model, not {type(value).__name__}", {"phase": role}
+    )

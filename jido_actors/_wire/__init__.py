@@ -1,0 +1,1 @@
+"""How values, code and frames cross a process boundary."""

@@ -1,0 +1,78 @@
+"""The root of all errors, and how a foreign exception becomes one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from jido_actors.errors._bounded import Bounded, bounded_error
+
+
+class JidoError(Bounded, Exception):
+    """A structured failure: a `type`, a `message` and `details`."""
+
+    type: ClassVar[str] = "error"
+    _may_retry: ClassVar[bool] = False
+    # The names of the original exception's class and its bases. Names, since the host may lack the class.
+    _lineage: tuple[str, ...] = ()
+
+    def __init__(self, message: str = "", details: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.message = message if isinstance(message, str) else str(message)
+        self.details = dict(details or {})
+
+    @property
+    def retryable(self) -> bool:
+        """Whether trying again may help. The library itself retries only in workflows."""
+        return self._may_retry and self.details.get("retry") is True
+
+    def raised(self, *classes: Any) -> bool:
+        """Whether this error, or the exception behind it, is an instance of one of `classes`."""
+        return any(
+            self.raised(*cls)
+            if isinstance(cls, tuple)
+            else isinstance(self, cls) or class_name(cls) in self._lineage
+            for cls in classes
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """A bounded, deterministic form that is strict JSON: `type`, `message`, `details`, `retryable`."""
+        return bounded_error(self)
+
+    def to_json(self) -> str:
+        """`to_dict()` as JSON text."""
+        return json.dumps(self.to_dict(), allow_nan=False)
+
+    def with_details(self, **details: Any) -> Self:
+        """A copy of this error, with its class and cause, that has `details` added."""
+        error = rebuild(self.__class__, self.message, {**self.details, **details}, vars(self))
+        error.__cause__ = self.__cause__
+        return error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuild, (self.__class__, self.message, self.details, vars(self))
+
+    def __repr__(self) -> str:
+        shown = self.to_dict()
+        details = f", {shown['details']!r}" if shown["details"] else ""
+        return f"{self.__class__.__name__}({shown['message']!r}{details})"
+
+
+class WorkerTraceback(Exception):
+    """The text of a traceback from another process. It is the `__cause__` of the error that it explains."""
+
+    def __str__(self) -> str:
+        return f"\n{self.args[0]}".rstrip()
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def rebuild(cls: type[Any], message: str, details: dict[str, Any], attributes: Mapping[str, Any]) -> Any:
+    """Make an error without its `__init__`, whose signature a user's subclass may have changed."""
+    error = Exception.__new__(cls)
+    error.args = (message,)
+    vars(error).update(attributes, message=message, details=details)
+    return error
