@@ -1,0 +1,1 @@
+"""An actor runtime for code that may hang, crash or misbehave."""

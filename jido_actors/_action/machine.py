@@ -58,8 +58,9 @@ class Call:
 class Batch(Call):
     """Run the Action on each item of the list `input`, one after another, in one worker.
 
-    The answer holds the results of a prefix of the inputs, and the others never started. A batch ends early at
-    its first failure, when an item proves slow, or when it is withdrawn. Only then may the prefix be empty.
+    The answer holds the results of a prefix of the inputs, and the others never started. A batch ends early
+    at its first failure, when an item proves slow, or when it is withdrawn. Only the last can leave the
+    prefix empty.
     """
 
 
@@ -149,7 +150,7 @@ class Machine:
         return (Report(value),)
 
     def close(self) -> None:
-        """Runs once, however the execution ends, after its calls are dead, if the machine `holds_resources`."""
+        """If it `holds_resources`, runs once, however the execution ends, after its calls are dead."""
 
     # The rest may be asked from any thread, in the middle of an event, so they only read.
 

@@ -121,7 +121,7 @@ def _signature(function: Any, local_names: Mapping[str, Any]) -> tuple[tuple[Par
     )
     source = inspect.unwrap(getattr(function, "func", function))
     if not hasattr(source, "__globals__"):
-        source = source.__init__ if isinstance(source, type) else source.__call__
+        source = getattr(source, "__init__" if isinstance(source, type) else "__call__")
     names = {hint.__name__: hint for hint in getattr(source, "__type_params__", ())} | dict(local_names)
     hints = typing.get_type_hints(holder, getattr(source, "__globals__", {}), names, include_extras=True)
     parameters = tuple(p.replace(annotation=hints.get(name, Any)) for name, p in signature.parameters.items())
@@ -164,7 +164,8 @@ def _as_typed_dict(name: str, parameters: list[Parameter]) -> Any:
             fields[p.name] = Annotated[p.annotation, p.default]
         else:
             fields[p.name] = NotRequired[p.annotation] if _has_plain_default(p) else p.annotation
-    typed_dict: Any = TypedDict(name, fields, **(options or {"closed": True}))  # type: ignore[operator]
+    declare: Any = TypedDict  # Type checkers take a direct call for a declaration.
+    typed_dict = declare(name, fields, **(options or {"closed": True}))
     typed_dict.__pydantic_config__ = pydantic.ConfigDict(arbitrary_types_allowed=True)
     return typed_dict
 

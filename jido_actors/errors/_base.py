@@ -46,7 +46,7 @@ class JidoError(Bounded, Exception):
 
     def with_details(self, **details: Any) -> Self:
         """A copy of this error, with its class and cause, that has `details` added."""
-        error = rebuild(self.__class__, self.message, {**self.details, **details}, vars(self))
+        error: Self = rebuild(self.__class__, self.message, {**self.details, **details}, vars(self))
         error.__cause__ = self.__cause__
         return error
 
