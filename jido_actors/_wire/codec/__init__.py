@@ -1,0 +1,17 @@
+"""Values as bytes, with their types kept: replies from workers, and checkpoints. `_format` has the layout."""
+
+from jido_actors._wire.codec._faults import CodecError, NotInert
+from jido_actors._wire.codec._reader import Unknown, decode, decode_inert
+from jido_actors._wire.codec._registry import register_type, registrations
+from jido_actors._wire.codec._writer import encode
+
+__all__ = [
+    "CodecError",
+    "NotInert",
+    "Unknown",
+    "decode",
+    "decode_inert",
+    "encode",
+    "register_type",
+    "registrations",
+]

@@ -1,0 +1,100 @@
+"""The slow walk, value by value, that finds what cannot be written and the path to it.
+
+Columns know nothing of paths or identity. So this runs when writing has failed, and once when a value has
+grown large enough that it might be a cycle.
+"""
+
+from __future__ import annotations
+
+import reprlib
+from collections import ChainMap, deque
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from jido_actors._wire.codec._faults import CodecError, Refusal, described, type_name
+from jido_actors._wire.codec._format import MAX_DEPTH, NESTING, Tag
+from jido_actors._wire.codec._kinds import splitter_for
+from jido_actors._wire.codec._native import SCALARS
+
+if TYPE_CHECKING:
+    from jido_actors._wire.codec._writer import Writer
+
+MAX_COPIES = 100_000_000
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep", "Flatten the value"
+_SHOWN_STEPS = 24
+
+# A step's template, and the key that fills it in if the path is ever shown.
+Step = tuple[str, Any]
+Child = tuple[str, Any, Any]
+
+
+class Audit:
+    def __init__(self, writer: Writer, root: str) -> None:
+        self._writer = writer
+        self._root = root
+        self._path: list[Step] = []
+        self._open: set[int] = set()
+        self._done: dict[int, tuple[int, int, object]] = {}  # Height, size, and the value, to keep its id.
+        self._copies = 0
+
+    def visit(self, value: Any, depth: int) -> tuple[int, int]:
+        """The height of `value`, and the number of values in it. One frame a level, to spare the stack."""
+        if (done := self._done.get(id(value))) and depth + done[0] <= MAX_DEPTH:
+            self._copies += done[1]
+            if self._copies > MAX_COPIES:
+                reason = f"it is shared so often that over {MAX_COPIES:,} values would be copies"
+                raise self.fault(value, Refusal(reason, "Hold it once, and refer to it by a key"))
+            return done[:2]
+        nests, size, children = self._opened(value, depth)
+        below = 0
+        self._open.add(id(value))
+        for template, key, child in children:
+            if type(child) not in SCALARS:
+                self._path.append((template, key))
+                height, count = self.visit(child, depth + nests)
+                self._path.pop()
+                below, size = max(below, height), size + count
+        self._open.remove(id(value))
+        self._done[id(value)] = below + nests, size, value
+        return below + nests, size
+
+    def _opened(self, value: Any, depth: int) -> tuple[bool, int, Iterable[Child]]:
+        try:
+            if id(value) in self._open:
+                raise Refusal("it contains itself", "Break the cycle")
+            tag, _, columns, steps = splitter_for(type(value), self._writer.plain)(self._writer, [value])
+            if tag in NESTING and depth >= MAX_DEPTH:
+                raise Refusal(*TOO_DEEP)
+        except Exception as error:
+            raise self.fault(value, error) from error.__cause__
+        size = sum(map(len, columns))
+        if all(SCALARS.issuperset(map(type, column)) for column in columns):
+            return tag in NESTING, size, ()
+        return tag in NESTING, size, _children(value, tag, columns, steps)
+
+    def fault(self, value: Any, error: Exception) -> CodecError:
+        steps = [template.format(_shown(key)) for template, key in self._path]
+        if len(steps) > _SHOWN_STEPS:
+            steps[_SHOWN_STEPS // 2 : -_SHOWN_STEPS // 2] = ["..."]
+        path, name = self._root + "".join(steps), type_name(type(value))
+        if not isinstance(error, Refusal):
+            error = Refusal(f"reading it raised {described(error)}")
+        return CodecError(f"{path}, of type {name}, cannot cross a process boundary: {error}", path, name)
+
+
+def _children(value: Any, tag: int, columns: list[list[Any]], steps: Any) -> Iterable[Child]:
+    if steps is not None:
+        return [(step, None, column[0]) for step, column in zip(steps, columns, strict=False)]
+    if len(columns) == 2:
+        keys: list[Child] = [("<key>", None, key) for key in columns[0]]
+        return keys + [("[{}]", key, item) for key, item in zip(*columns, strict=True)]
+    ordered = isinstance(value, list | tuple | deque | ChainMap)
+    template = ".maps[{}]" if tag == Tag.CHAIN_MAP else "[{}]" if ordered else "<member>"
+    return ((template, index, item) for index, item in enumerate(columns[0]))
+
+
+def _shown(key: Any) -> str:
+    try:
+        return reprlib.repr(key)
+    except Exception:  # An integer with too many digits.
+        return "..."

@@ -1,0 +1,193 @@
+"""Lists, tuples, sets, dicts and the containers of `collections`."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import accumulate, chain, pairwise, repeat
+from operator import iadd, itemgetter
+from typing import TYPE_CHECKING, Any
+
+from jido_actors._wire.codec._faults import NotInert, Refusal, require
+from jido_actors._wire.codec._format import FEW, MAX_NATIVE_KEYS, Column, Parts, Tag
+from jido_actors._wire.codec._plain import becomes_dict
+
+if TYPE_CHECKING:
+    from jido_actors._wire.codec._reader import Reader
+    from jido_actors._wire.codec._writer import Writer
+
+_MAPPING_TAGS = {dict: Tag.DICT, OrderedDict: Tag.ORDERED_DICT, Counter: Tag.COUNTER}
+_FACTORIES: dict[str | None, Any] = {None: None} | {
+    cls.__name__: cls
+    for cls in (
+        bool,
+        int,
+        float,
+        complex,
+        str,
+        bytes,
+        list,
+        tuple,
+        set,
+        frozenset,
+        dict,
+        deque,
+        Counter,
+        OrderedDict,
+    )
+}
+_SECRETLY_HASHED = frozenset({str, bytes})
+
+
+def _sizes(writer: Writer, column: Column) -> list[int]:
+    sizes = list(map(len, column))
+    writer.expect(sum(sizes))
+    return sizes
+
+
+def _joined(groups: Iterable[Any]) -> Column:
+    return reduce(iadd, groups, [])
+
+
+def _cut(items: Column, sizes: list[int]) -> list[Column]:
+    if sizes == [len(items)]:
+        return [items]
+    require(type(sizes) is list and sum(sizes) == len(items) and min(sizes) >= 0, "sizes do not add up")
+    return [items[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def split_lists(writer: Writer, column: Column) -> Parts:
+    return Tag.LIST, [_sizes(writer, column)], [_joined(column)], None
+
+
+def split_tuples(writer: Writer, column: Column) -> Parts:
+    sizes = _sizes(writer, column)
+    items, width = _joined(column), sizes[0]
+    if len(column) >= max(FEW, width) and width and sizes.count(width) == len(sizes):
+        return Tag.TUPLE_ROWS, (), [items[start::width] for start in range(width)], None
+    return Tag.TUPLE, [sizes], [items], None
+
+
+def split_sets(writer: Writer, column: Column) -> Parts:
+    sizes, items = _sizes(writer, column), _joined(column)
+    if writer.plain and any(map(becomes_dict, items)):
+        return Tag.LIST, [sizes], [items], None  # pydantic makes a set of it again.
+    return Tag.SET if type(column[0]) is set else Tag.FROZENSET, [sizes], [items], None
+
+
+def split_deques(writer: Writer, column: Column) -> Parts:
+    return Tag.DEQUE, [_sizes(writer, column), [queue.maxlen for queue in column]], [_joined(column)], None
+
+
+def split_chain_maps(writer: Writer, column: Column) -> Parts:
+    maps = [chained.maps for chained in column]
+    return Tag.CHAIN_MAP, [_sizes(writer, maps)], [_joined(maps)], None
+
+
+def split_mappings(writer: Writer, column: Column) -> Parts:
+    cls = type(column[0])
+    header: list[Any] = [_sizes(writer, column)]
+    keys = _joined(column)
+    if writer.plain and any(map(becomes_dict, keys)):
+        raise Refusal("a key is a model or a dataclass, which has no plain form", "Use a list of pairs")
+    if cls is defaultdict:
+        header.append([_factory_name(mapping.default_factory) for mapping in column])
+    return _MAPPING_TAGS.get(cls, Tag.DEFAULT_DICT), header, [keys, _joined(map(cls.values, column))], None
+
+
+def _factory_name(factory: Any) -> str | None:
+    for name, known in _FACTORIES.items():
+        if factory is known:
+            return name
+    raise Refusal("its default_factory is not a builtin type", "Convert it with dict()")
+
+
+def split_dict_rows(writer: Writer, column: Column) -> Parts | None:
+    """Dicts that all have the same `str` keys, in the same order."""
+    keys = list(column[0])
+    if not 0 < len(keys) <= len(column) or sum(map(len, column)) != len(keys) * len(column):
+        return None
+    writer.expect(len(keys) * len(column))
+    every_key = list(chain.from_iterable(column))
+    if list(map(type, every_key)).count(str) != len(every_key) or every_key != keys * len(column):
+        return None
+    return Tag.DICT_ROWS, [keys], [list(map(itemgetter(key), column)) for key in keys], None
+
+
+def check_names(names: Any) -> None:
+    require(type(names) is list and set(map(type, names)) <= {str}, "a name is not text")
+    require(len(set(names)) == len(names), "a name is repeated")
+
+
+def dict_rows(names: Sequence[str], columns: Sequence[Column], count: int) -> list[dict[str, Any]]:
+    rows = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
+    for name, column in zip(names, columns, strict=True):
+        for row, value in zip(rows, column, strict=True):
+            row[name] = value
+    return rows
+
+
+def build_dict_rows(reader: Reader, columns: list[Column], names: list[str]) -> Column:
+    check_names(names)
+    return dict_rows(names, columns, len(columns[0]))
+
+
+def build_tuple_rows(reader: Reader, columns: list[Column]) -> Column:
+    return list(zip(*columns, strict=True))
+
+
+def build_lists(reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+    (items,) = columns
+    return _cut(items, sizes)
+
+
+def build_tuples(reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+    return list(map(tuple, build_lists(reader, columns, sizes)))
+
+
+def build_deques(reader: Reader, columns: list[Column], sizes: list[int], limits: list[Any]) -> Column:
+    return [deque(*pair) for pair in zip(build_lists(reader, columns, sizes), limits, strict=True)]
+
+
+def build_chain_maps(reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+    return [ChainMap(*maps) for maps in build_lists(reader, columns, sizes)]
+
+
+def build_sets(cls: type, reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+    return [_table(cls, reader, keys, None) for keys in build_lists(reader, columns, sizes)]
+
+
+def build_mappings(cls: type, reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+    keys, values = (_cut(column, sizes) for column in columns)
+    return [_table(cls, reader, *pair) for pair in zip(keys, values, strict=True)]
+
+
+def build_default_dicts(reader: Reader, columns: list[Column], sizes: list[int], names: list[Any]) -> Column:
+    tables = build_mappings(dict, reader, columns, sizes)
+    return [
+        defaultdict(_FACTORIES[name], table) if type(table) is dict else table
+        for name, table in zip(names, tables, strict=True)
+    ]
+
+
+def _table(cls: type, reader: Reader, keys: Column, values: Column | None) -> Any:
+    try:
+        table = _filled(reader, keys, values)
+    except TypeError:
+        if not reader.degraded:
+            raise
+        # The keys were of a class that is not here, and are dicts now.
+        return keys if values is None else list(zip(keys, values, strict=True))
+    return table if type(table) is cls else cls(table)
+
+
+def _filled(reader: Reader, keys: Column, values: Column | None) -> Any:
+    if reader.keys_hold_decimals and reader.has_long_integers:
+        # To compare the two, Decimal converts the integer, in quadratic time.
+        require(len(set(map(hash, keys))) == len(keys), "keys with a Decimal collide")
+    if len(keys) <= MAX_NATIVE_KEYS or _SECRETLY_HASHED.issuperset(map(type, keys)):
+        return set(keys) if values is None else dict(zip(keys, values, strict=True))
+    if reader.inert:
+        raise NotInert
+    return reader.flood_guard().fill(set() if values is None else {}, keys, values)

@@ -1,0 +1,49 @@
+"""How encoding and decoding fail."""
+
+from __future__ import annotations
+
+REGISTER = "Use plain data in its place, or call jido.register_type(cls, encode, decode)"
+
+
+class CodecError(ValueError):
+    """A value cannot cross a boundary, or bytes do not hold one."""
+
+    def __init__(self, message: str, path: str | None = None, type_name: str | None = None) -> None:
+        super().__init__(message)
+        self.path = path
+        self.type_name = type_name
+
+
+class NotInert(Exception):
+    """Rebuilding the value might run a user's code or block, so `decode` must do it on another thread."""
+
+
+class Refusal(Exception):
+    """Why some value cannot be written, and the fix. The audit finds the path to it."""
+
+    def __init__(self, reason: str, fix: str = REGISTER) -> None:
+        super().__init__(f"{reason}. {fix}")
+
+
+class Unavailable(CodecError):
+    """The data is sound, but this process lacks what it takes to rebuild a value."""
+
+    def __init__(self, type_name: str, reason: str) -> None:
+        super().__init__(f"cannot rebuild {type_name[:200]}: {reason}", type_name=type_name[:200])
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise CodecError(f"malformed data: {fault}")
+
+
+def type_name(cls: type) -> str:
+    return cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def described(exception: BaseException) -> str:
+    try:
+        text = str(exception)[:200]
+    except Exception:
+        text = ""
+    return f"{type(exception).__name__}: {text}" if text else type(exception).__name__

@@ -1,0 +1,105 @@
+"""Which function takes each class apart, and which builds each tag."""
+
+from __future__ import annotations
+
+import sys
+from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+from jido_actors._wire.codec import _buffers, _containers, _enums, _leaves, _models, _outcomes, _records
+from jido_actors._wire.codec._faults import Refusal, require
+from jido_actors._wire.codec._format import Column, Parts, Tag
+from jido_actors._wire.codec._names import bases, class_tag
+from jido_actors._wire.codec._plain import split_plain
+from jido_actors._wire.codec._registry import build_registered, registered, split_registered
+from jido_actors.errors import JidoError
+
+Splitter = Callable[[Any, Column], Parts]
+
+_BY_CLASS: dict[type, Splitter] = {
+    list: _containers.split_lists,
+    tuple: _containers.split_tuples,
+    deque: _containers.split_deques,
+    ChainMap: _containers.split_chain_maps,
+    **dict.fromkeys((set, frozenset), _containers.split_sets),
+    **dict.fromkeys((dict, OrderedDict, Counter, defaultdict), _containers.split_mappings),
+    **dict.fromkeys((bytes, bytearray), _buffers.split_buffers),
+    **dict.fromkeys(_leaves.PATHS.values(), _leaves.split_paths),
+    **{cls: leaf.split for cls, leaf in _outcomes.OUTCOMES.items()},
+}
+_BY_CLASS_TAG: dict[int, Splitter] = {
+    Tag.ENUM: _enums.split_enums,
+    Tag.FLAG: _enums.split_flags,
+    Tag.NAMED_TUPLE: _records.split_named_tuples,
+    Tag.DATACLASS: _records.split_dataclasses,
+    Tag.MODEL: _models.split_models,
+}
+
+
+def splitter_for(cls: type, plain: bool) -> Splitter:
+    if cls in registered:
+        return split_registered
+    return _BY_CLASS.get(cls) or _find_splitter(cls, plain)
+
+
+@lru_cache(maxsize=1024)
+def _find_splitter(cls: type, plain: bool) -> Splitter:
+    if (leaf := _leaves.leaf_for(cls)) is not None:
+        return leaf.split
+    if JidoError in bases(cls):
+        return _outcomes.split_errors
+    if (tag := class_tag(cls)) is not None:
+        return split_plain if plain else _BY_CLASS_TAG[tag]
+    if cls.__module__ == "numpy":
+        numpy = sys.modules["numpy"]
+        if cls is numpy.ndarray:
+            return _buffers.split_arrays
+        if cls in numpy.sctypeDict.values():
+            return _buffers.split_array_scalars
+    raise Refusal("that type is not supported")
+
+
+def _build_mixed(reader: object, columns: list[Column], *positions: list[int]) -> Column:
+    values, *groups = columns
+    for places, group in zip(positions, groups, strict=True):
+        for place, value in zip(places, group, strict=True):
+            values[place] = value
+    return values
+
+
+def _build_same(reader: object, columns: list[Column]) -> Column:
+    require(len(columns) == 1, "uneven columns")
+    return columns[0]
+
+
+BUILDERS: dict[int, Callable[..., Column]] = {
+    Tag.MIXED: _build_mixed,
+    Tag.SAME: _build_same,
+    Tag.LIST: _containers.build_lists,
+    Tag.TUPLE: _containers.build_tuples,
+    Tag.SET: partial(_containers.build_sets, set),
+    Tag.FROZENSET: partial(_containers.build_sets, frozenset),
+    Tag.DICT: partial(_containers.build_mappings, dict),
+    Tag.DICT_ROWS: _containers.build_dict_rows,
+    Tag.TUPLE_ROWS: _containers.build_tuple_rows,
+    Tag.BYTEARRAY: _buffers.build_bytearrays,
+    Tag.BYTES: _buffers.build_bytes,
+    Tag.DEQUE: _containers.build_deques,
+    Tag.ORDERED_DICT: partial(_containers.build_mappings, OrderedDict),
+    Tag.COUNTER: partial(_containers.build_mappings, Counter),
+    Tag.DEFAULT_DICT: _containers.build_default_dicts,
+    Tag.CHAIN_MAP: _containers.build_chain_maps,
+    Tag.PATH: _leaves.build_paths,
+    Tag.ARRAY: _buffers.build_arrays,
+    Tag.ARRAY_SCALAR: _buffers.build_array_scalars,
+    Tag.ENUM: _enums.build_enums,
+    Tag.FLAG: _enums.build_flags,
+    Tag.NAMED_TUPLE: _records.build_named_tuples,
+    Tag.DATACLASS: _records.build_dataclasses,
+    Tag.MODEL: _models.build_models,
+    Tag.REGISTERED: build_registered,
+    Tag.ERROR: _outcomes.build_errors,
+    **{leaf.tag: leaf.build for leaf in (*_leaves.LEAVES.values(), *_outcomes.OUTCOMES.values())},
+}

@@ -1,0 +1,196 @@
+"""`Ok`, `Err`, `Continue` and errors. An error always crosses: what cannot go with it becomes a label."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from jido_actors import errors
+from jido_actors._action.results import Continue, Err, Ok
+from jido_actors._wire.codec._faults import require
+from jido_actors._wire.codec._format import Column, Parts, Tag
+from jido_actors._wire.codec._leaves import Leaf
+from jido_actors._wire.codec._names import bases, loaded_class, reference, shown
+from jido_actors._wire.codec._native import SCALARS
+from jido_actors._wire.codec._tracebacks import MAX_TRACEBACK, traceback_text
+from jido_actors.errors import JidoError
+from jido_actors.errors._base import WorkerTraceback, rebuild
+from jido_actors.errors._bounded import label
+
+if TYPE_CHECKING:
+    from jido_actors._wire.codec._reader import Reader
+    from jido_actors._wire.codec._writer import Writer
+
+MAX_NESTED_ERRORS = 16
+_MAX_WALK = 32
+_MAX_REPEATS = 100_000
+_ERROR_WEIGHT = 100
+_ENVELOPE = 8  # Levels left for the error's own data, and for a message that holds it.
+_FIELDS = {
+    "classes": list,
+    "message": str,
+    "details": dict,
+    "attributes": dict,
+    "lineage": list,
+    "traceback": str,
+}
+_OWN_ATTRIBUTES = frozenset({"message", "details", "_lineage"})
+
+
+def _pair(tag: int, cls: Any, *names: str) -> Leaf:
+    return Leaf(tag, tuple(map(attrgetter, names)), cls, tuple(f".{name}" for name in names))
+
+
+OUTCOMES = {
+    Ok: _pair(Tag.OK, Ok, "value", "extras"),
+    Err: _pair(Tag.ERR, Err, "error", "extras"),
+    Continue: _pair(Tag.CONTINUE, Continue, "target", "input"),
+}
+
+
+class Trail:
+    """What the writing of one error has passed through, so that cycles and repeats in its details end."""
+
+    def __init__(self) -> None:
+        self.open: set[int] = set()
+        self.errors = 0
+        self._seen: dict[int, object] = {}
+        self._repeats = 0
+
+    def admits(self, value: object, weight: int) -> bool:
+        if id(value) in self._seen:
+            self._repeats += weight
+            return id(value) not in self.open and self._repeats < _MAX_REPEATS
+        self._seen[id(value)] = value
+        return True
+
+
+def split_errors(writer: Writer, column: Column) -> Parts:
+    return Tag.ERROR, [[_encoded(writer.for_error(), error) for error in column]], [], None
+
+
+def _encoded(writer: Writer, error: JidoError) -> bytes:
+    trail = writer.trail
+    assert trail is not None
+    if trail.errors >= MAX_NESTED_ERRORS or not trail.admits(error, _ERROR_WEIGHT):
+        return writer.write(_bare_data(error))
+    trail.open.add(id(error))
+    trail.errors += 1
+    try:
+        return write_error(writer, error)
+    finally:
+        trail.open.discard(id(error))
+        trail.errors -= 1
+
+
+def write_error(writer: Writer, error: JidoError) -> bytes:
+    try:
+        return writer.write(error_data(writer, error))
+    except Exception:  # Another thread changed the details after they were checked.
+        return writer.write(_bare_data(error))
+
+
+def _bare_data(error: JidoError) -> dict[str, Any]:
+    message, lineage = vars(error).get("message"), vars(error).get("_lineage")
+    return {
+        "classes": [reference(cls) for cls in bases(type(error)) if JidoError in bases(cls)],
+        "message": str.__str__(message) if isinstance(message, str) else label(error),
+        "details": {},
+        "attributes": {},
+        "lineage": [name for name in lineage if type(name) is str] if type(lineage) is tuple else [],
+        "traceback": "",
+    }
+
+
+def error_data(writer: Writer, error: JidoError) -> dict[str, Any]:
+    data = _bare_data(error)
+    data["traceback"] = traceback_text(error)
+    try:
+        own = {name: value for name, value in vars(error).items() if _is_attribute(name)}
+        data["attributes"] = _crossable(writer, own, 0)
+        data["details"] = _crossable(writer, dict(error.details), 0)
+    except Exception:  # A subclass skipped `__init__`, or another thread is changing the details.
+        pass
+    return data
+
+
+def _is_attribute(name: object) -> bool:
+    return type(name) is str and name not in _OWN_ATTRIBUTES and (name == "__notes__" or name[:2] != "__")
+
+
+def _crossable(writer: Writer, value: Any, depth: int) -> Any:
+    """`value`, with a label in place of each part that cannot cross."""
+    cls, trail = type(value), writer.trail
+    assert trail is not None
+    if cls in SCALARS or issubclass(cls, JidoError):
+        return value
+    if cls not in (dict, list, tuple) and writer.can_write(value, depth + _ENVELOPE):
+        return value
+    if cls not in (dict, list, tuple, set, frozenset, deque, OrderedDict) or not trail.admits(
+        value, len(value)
+    ):
+        return label(value)
+    if depth >= _MAX_WALK:
+        return value if writer.can_write(value, depth + _ENVELOPE) else label(value)
+    trail.open.add(id(value))
+    try:
+        if isinstance(value, dict):
+            return cls(
+                (_crossable_key(writer, key, depth), _crossable(writer, item, depth + 1))
+                for key, item in value.items()
+            )
+        return cls(_crossable(writer, item, depth + 1) for item in value)
+    finally:
+        trail.open.discard(id(value))
+
+
+def _crossable_key(writer: Writer, key: Any, depth: int) -> Any:
+    return key if type(key) in SCALARS or writer.can_write({key: None}, depth + _ENVELOPE) else label(key)
+
+
+def build_errors(reader: Reader, columns: list[Column], encoded: list[bytes]) -> Column:
+    require(reader.errors <= MAX_NESTED_ERRORS + 1, "errors are nested too deeply")
+    require(set(map(type, encoded)) == {bytes}, "an error is not bytes")
+    return [read_error(reader.for_error(), data) for data in encoded]
+
+
+def read_error(reader: Reader, data: bytes | memoryview) -> JidoError:
+    return error_from(reader.read(data), own_classes_only=reader.unknown == "refuse")
+
+
+def error_from(data: Any, *, own_classes_only: bool) -> JidoError:
+    require(
+        type(data) is dict and all(type(data.get(key)) is cls for key, cls in _FIELDS.items()), "not an error"
+    )
+    require(set(map(type, data["lineage"])) <= {str}, "an error's lineage is not text")
+    cls, skipped = _nearest_class(data["classes"], own_classes_only)
+    attributes = {name: value for name, value in data["attributes"].items() if _may_set(cls, name, value)}
+    if lineage := (*data["lineage"], *skipped):
+        attributes["_lineage"] = lineage
+    error: JidoError = rebuild(cls, data["message"], data["details"], attributes)
+    if data["traceback"]:
+        error.__cause__ = WorkerTraceback(data["traceback"][:MAX_TRACEBACK])
+    return error
+
+
+def _nearest_class(references: list[Any], own_classes_only: bool) -> tuple[type[JidoError], list[str]]:
+    """The first class that is loaded, and the names of those before it, for `error.raised`."""
+    skipped: list[str] = []
+    for candidate in references:
+        shown(candidate)
+        cls = loaded_class(candidate[:3])
+        is_error = cls is not None and JidoError in bases(cls)
+        if is_error and not (own_classes_only and cls.__module__ != errors.__name__):
+            return cls, skipped  # type: ignore[return-value]
+        skipped.append(f"{candidate[0]}:{candidate[1]}")
+    return JidoError, skipped
+
+
+def _may_set(cls: type, name: Any, value: Any) -> bool:
+    """Data may not hide a method, nor anything that the library itself reads from an error."""
+    if name == "__notes__":
+        return type(value) is list and set(map(type, value)) <= {str}
+    if not _is_attribute(name) or hasattr(JidoError, name):
+        return False
+    return not callable(getattr(cls, name, None))

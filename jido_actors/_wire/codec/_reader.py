@@ -1,0 +1,159 @@
+"""From bytes, which may be hostile, to a value."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from jido_actors._wire.codec._faults import CodecError, NotInert, Unavailable, described, require
+from jido_actors._wire.codec._format import (
+    LAST_BUILTIN_TAG,
+    MAX_DEPTH,
+    NESTING,
+    PROGRAM,
+    VALUES_PER_BYTE,
+    Column,
+    Tag,
+)
+from jido_actors._wire.codec._hashing import FloodGuard
+from jido_actors._wire.codec._kinds import BUILDERS
+from jido_actors._wire.codec._names import class_tag, loaded_class, shown
+from jido_actors._wire.codec._native import height, read_extension, unpack
+
+Unknown = Literal["error", "plain", "refuse"]
+
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_LONG_INTEGER_BYTES = 64
+
+
+def decode(data: bytes | memoryview, blobs: Sequence[io.BytesIO] = (), *, unknown: Unknown = "error") -> Any:
+    """The value in `data`, which may take over the `blobs`. Raises `CodecError` and nothing else.
+
+    `unknown` is for the application's classes. `"error"` needs each to be loaded, `"plain"` gives plain
+    data for one that is not, and `"refuse"` allows only registered types.
+    """
+    try:
+        if data[0] != PROGRAM:
+            return unpack(data) if len(data) <= MAX_DEPTH else _bare(data)
+        return Reader(blobs, unknown).read(data)
+    except Exception as error:
+        raise as_codec_error(error) from error.__cause__
+
+
+def decode_inert(data: bytes | memoryview) -> Any:
+    """Like `decode`, but raises `NotInert` unless the value is quickly made of builtin types alone."""
+    try:
+        if data[0] != PROGRAM:
+            return unpack(data) if len(data) <= MAX_DEPTH else _bare(data)
+        return Reader((), "refuse", inert=True).read(data)
+    except NotInert:
+        raise
+    except Exception as error:
+        raise as_codec_error(error) from None
+
+
+def as_codec_error(error: Exception) -> CodecError:
+    return error if isinstance(error, CodecError) else CodecError(f"malformed data: {described(error)}")
+
+
+def _bare(data: bytes | memoryview) -> Any:
+    value = unpack(data)
+    require(height([value]) <= MAX_DEPTH, _TOO_DEEP)
+    return value
+
+
+class Reader:
+    """Runs one program."""
+
+    degraded = False  # Whether plain data has stood in for a class.
+    has_long_integers = False
+    keys_hold_decimals = False  # Whether the first column of the node being built holds one, at any depth.
+    errors = 0  # How many errors this is within. Within one, nothing fails for want of a class.
+    _guard: FloodGuard | None = None
+
+    def __init__(self, blobs: Sequence[io.BytesIO], unknown: Unknown, *, inert: bool = False) -> None:
+        self._blobs = dict(enumerate(blobs)) if blobs else {}
+        self.unknown = unknown
+        self.inert = inert
+
+    def for_error(self) -> Reader:
+        reader = Reader((), self.unknown)
+        reader.errors, reader._guard = self.errors + 1, self.flood_guard()
+        return reader
+
+    def flood_guard(self) -> FloodGuard:
+        self._guard = self._guard or FloodGuard()
+        return self._guard
+
+    def take_blob(self, number: Any) -> io.BytesIO:
+        if self.inert:
+            raise NotInert
+        require(type(number) is int and number in self._blobs, "a blob is missing, or is used twice")
+        return self._blobs.pop(number)
+
+    def find_class(self, reference: Any, tag: int) -> Any:
+        """The class to build, or `None` if plain data is to stand in for it."""
+        cls = None if self.unknown == "refuse" else loaded_class(reference)
+        if cls is not None and class_tag(cls) == tag:
+            return cls
+        if self.unknown == "refuse":
+            reason = "only plain data and registered types are accepted here"
+        elif cls is None:
+            reason = "this process has not loaded that class. Import it first, or use plain data"
+        else:
+            reason = "that class is now of another kind"
+        self.do_without(shown(reference), reason)
+        return None
+
+    def do_without(self, name: str, reason: str) -> None:
+        if self.unknown != "plain" and not self.errors:
+            raise Unavailable(name, reason)
+        self.degraded = True
+
+    def read(self, data: bytes | memoryview) -> Any:
+        if data[0] != PROGRAM:
+            return _bare(data)
+        _padding, *nodes = unpack(memoryview(data)[1:], self._extension)
+        if self.inert and any(node[0] > LAST_BUILTIN_TAG and node[0] in BUILDERS for node in nodes):
+            raise NotInert
+        allowance = VALUES_PER_BYTE * len(data)
+        stack: list[tuple[Column, int, bool]] = []  # A column, its height, and whether it holds a Decimal.
+        for tag, arity, *header in nodes:
+            if tag == Tag.NATIVE:
+                (column,) = header
+                entry = column, height(column), False
+            else:
+                entry = self._run(tag, arity, header, stack)
+            allowance -= len(entry[0])
+            if allowance < 0 or entry[1] > MAX_DEPTH or type(entry[0]) is not list:
+                raise CodecError(f"malformed data: {_TOO_DEEP if entry[1] > MAX_DEPTH else 'a bad column'}")
+            stack.append(entry)
+        (((value,), _, _),) = stack
+        return value
+
+    def _run(self, tag: int, arity: int, header: list[Any], stack: list[Any]) -> tuple[Column, int, bool]:
+        if tag not in BUILDERS:
+            raise CodecError("malformed data: an unknown tag. A newer version may have written it")
+        columns, below, decimals = [], 0, tag == Tag.DECIMAL
+        for _ in range(1 if arity < 0 else arity):
+            column, levels, self.keys_hold_decimals = stack.pop()
+            columns.append(column)
+            below = levels if levels > below else below
+            decimals |= self.keys_hold_decimals
+        columns.reverse()
+        if arity < 0:
+            rows, odd = divmod(len(column), -arity)
+            require(rows and not odd, "uneven columns")
+            columns = [column[start : start + rows] for start in range(0, len(column), rows)]
+        try:
+            built = BUILDERS[tag](self, columns, *header)
+        except Unavailable as lack:
+            if not self.errors:
+                raise
+            built = [f"<{lack.type_name}>"] * len(columns[0] if columns else header[0])
+        return built, below + (tag in NESTING), decimals
+
+    def _extension(self, code: int, data: bytes) -> int:
+        self.has_long_integers |= len(data) > _LONG_INTEGER_BYTES
+        return read_extension(code, data)

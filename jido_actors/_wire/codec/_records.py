@@ -1,0 +1,201 @@
+"""Named tuples and dataclasses, and what models share with them.
+
+Values are made by `object.__new__` and filled in directly, so no `__init__`, validator or hook runs. Fields
+are stored by name, so data outlives a change to its class.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from itertools import repeat
+from operator import itemgetter
+from types import MemberDescriptorType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jido_actors._wire.codec._containers import check_names, dict_rows
+from jido_actors._wire.codec._faults import Refusal, Unavailable, require, type_name
+from jido_actors._wire.codec._format import Column, Parts, Tag
+from jido_actors._wire.codec._names import bases, namespace, reference
+
+if TYPE_CHECKING:
+    from jido_actors._wire.codec._reader import Reader
+
+_HEAP_TYPE = 1 << 9
+_NOT_STATE = frozenset({"__orig_class__", "__pydantic_private__", "__pydantic_extra__"})
+OPTIONAL_DICT = frozenset({dict, type(None)})
+
+
+class Uneven(Exception):
+    """The values of a column must be written in groups. `keys` says which group each is in."""
+
+    def __init__(self, keys: list[Any]) -> None:
+        self.keys = keys
+
+
+def steps(names: Iterable[str]) -> list[str]:
+    return [f".{name}" for name in names]
+
+
+def other_attributes(cls: type, states: list[dict[str, Any]], names: Collection[str]) -> Column:
+    """What each instance holds besides its fields, such as what `__post_init__` worked out."""
+    if max(map(len, states)) == len(names):
+        return [None] * len(states)
+    kept = {name for name in set().union(*states).difference(names, _NOT_STATE) if not _is_cache(cls, name)}
+    return [{name: state[name] for name in state if name in kept} or None for state in states]
+
+
+def _is_cache(cls: type, name: str) -> bool:
+    return isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
+
+
+def restore_attributes(instances: Column, others: Column) -> None:
+    require(OPTIONAL_DICT.issuperset(map(type, others)), "bad attributes")
+    if any(others):
+        for instance, attributes in zip(instances, others, strict=True):
+            for name, value in (attributes or {}).items():
+                require(type(name) is str, "a name is not text")
+                object.__getattribute__(instance, "__dict__").setdefault(name, value)
+
+
+def by_name(names: Any, columns: list[Column], more: int) -> dict[str, Column]:
+    check_names(names)
+    require(len(columns) == len(names) + more and len(set(map(len, columns))) == 1, "uneven columns")
+    return dict(zip(names, columns, strict=False))
+
+
+def gained(cls: type, name: str) -> Unavailable:
+    return Unavailable(type_name(cls), f"the data lacks its field {name!r}. Give that field a default")
+
+
+def set_all(instances: Column, name: str, values: Iterable[Any]) -> None:
+    deque(map(object.__setattr__, instances, repeat(name), values), 0)
+
+
+def split_named_tuples(writer: object, column: Column) -> Parts:
+    cls = type(column[0])
+    fields = [list(field) for field in zip(*map(tuple.__iter__, column), strict=True)]
+    if len(fields) != len(cls._fields):
+        raise Refusal("its length is not that of its fields")
+    others = (
+        other_attributes(cls, list(map(vars, column)), ()) if cls.__dictoffset__ else [None] * len(column)
+    )
+    header = [reference(cls), list(cls._fields)]
+    return Tag.NAMED_TUPLE, header, [*fields, others], steps([*cls._fields, "__dict__"])
+
+
+def build_named_tuples(reader: Reader, columns: list[Column], reference: Any, names: list[str]) -> Column:
+    stored, others = by_name(names, columns, 1), columns[-1]
+    cls = reader.find_class(reference, Tag.NAMED_TUPLE)
+    if cls is None:
+        return _tuples(list(stored.values()), len(others))
+    for name in cls._fields:
+        if name not in stored:
+            if name not in cls._field_defaults:
+                raise gained(cls, name)
+            stored[name] = [cls._field_defaults[name]] * len(others)
+    rows = _tuples([stored[name] for name in cls._fields], len(others))
+    instances = list(map(tuple.__new__, repeat(cls), rows))
+    restore_attributes(instances, others)
+    return instances
+
+
+def _tuples(columns: list[Column], count: int) -> Column:
+    return list(zip(*columns, strict=True)) if columns else [()] * count
+
+
+class _Layout(NamedTuple):
+    """Where a dataclass keeps its state."""
+
+    names: tuple[str, ...]  # Its fields, then any other slots.
+    steps: list[str]
+    slots: dict[str, Any]
+    defaults: dict[str, Callable[[], Any]]
+    may_be_unset: frozenset[str]
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(cls: Any) -> _Layout:
+    if not all(base.__flags__ & _HEAP_TYPE for base in bases(cls)[:-1]):
+        raise Refusal("it is a dataclass that extends a builtin type")
+    attributes = {name: value for base in reversed(bases(cls)) for name, value in namespace(base).items()}
+    slots = {name: value for name, value in attributes.items() if type(value) is MemberDescriptorType}
+    fields = dataclasses.fields(cls)
+    names = tuple(dict.fromkeys([*(field.name for field in fields), *slots]))
+    # A field with a descriptor, such as a property, keeps its value under some other name.
+    managed = {name for name in names if name not in slots and hasattr(type(attributes.get(name)), "__set__")}
+    defaults = {field.name: default for field in fields if (default := _default(cls, field))}
+    required = {field.name for field in fields if field.init} - managed
+    return _Layout(names, steps([*names, "__dict__"]), slots, defaults, frozenset(names) - required)
+
+
+def _default(cls: type, field: dataclasses.Field[Any]) -> Callable[[], Any] | None:
+    declared: Any = getattr(cls, "__pydantic_fields__", {}).get(field.name)
+    if declared is not None:
+        return None if declared.is_required() else lambda: declared.get_default(call_default_factory=True)
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory
+    return None if field.default is dataclasses.MISSING else lambda: field.default
+
+
+def split_dataclasses(writer: object, column: Column) -> Parts:
+    cls = type(column[0])
+    layout = _layout(cls)
+    states = list(map(vars, column)) if cls.__dictoffset__ else [{}] * len(column)
+    names, path = list(layout.names), layout.steps
+    unset: tuple[str, ...] = ()
+    try:
+        fields = [_field(layout, name, column, states) for name in names]
+    except (AttributeError, KeyError):
+        unset = _unset_in_all(layout, column, states)
+        names = [name for name in names if name not in unset]
+        fields, path = [_field(layout, name, column, states) for name in names], steps([*names, "__dict__"])
+    others = other_attributes(cls, states, [name for name in names if name not in layout.slots])
+    return Tag.DATACLASS, [reference(cls), names, list(unset)], [*fields, others], path
+
+
+def _field(layout: _Layout, name: str, instances: Column, states: Column) -> Column:
+    slot = layout.slots.get(name)
+    return list(map(itemgetter(name), states) if slot is None else map(slot.__get__, instances))
+
+
+def _unset_in_all(layout: _Layout, instances: Column, states: Column) -> tuple[str, ...]:
+    unset = [
+        tuple(
+            name
+            for name in layout.names
+            if not (hasattr(instance, name) if name in layout.slots else name in state)
+        )
+        for instance, state in zip(instances, states, strict=True)
+    ]
+    if len(set(unset)) > 1:
+        raise Uneven(unset)
+    for name in unset[0]:
+        if name not in layout.may_be_unset:
+            raise Refusal(f"its field {name!r} is not set", "Set it")
+    return unset[0]
+
+
+def build_dataclasses(
+    reader: Reader, columns: list[Column], reference: Any, names: list[str], unset: list[str]
+) -> Column:
+    stored, others = by_name(names, columns, 1), columns[-1]
+    cls = reader.find_class(reference, Tag.DATACLASS)
+    if cls is None:
+        return dict_rows(names, columns[:-1], len(others))
+    layout = _layout(cls)
+    for name in layout.names:
+        if name not in stored and not (name in unset and name in layout.may_be_unset):
+            if name not in layout.defaults:
+                raise gained(cls, name)
+            stored[name] = [layout.defaults[name]() for _ in others]
+    instances = list(map(object.__new__, repeat(cls, len(others))))
+    for name, slot in layout.slots.items():
+        deque(map(slot.__set__, instances, stored.pop(name, ())), 0)
+    if in_dict := [name for name in layout.names if name in stored]:
+        set_all(instances, "__dict__", dict_rows(in_dict, [stored[name] for name in in_dict], len(others)))
+    restore_attributes(instances, others)
+    return instances

@@ -1,0 +1,64 @@
+"""The classes that the application has taught the codec."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from jido_actors._wire.codec._faults import Refusal, Unavailable, described
+from jido_actors._wire.codec._format import Column, Parts, Tag
+from jido_actors._wire.codec._names import loaded_class, reference, shown
+from jido_actors._wire.codec._native import NATIVE
+
+if TYPE_CHECKING:
+    from jido_actors._wire.codec._reader import Reader
+
+T = TypeVar("T")
+Registration = tuple[type, Callable[[Any], Any], Callable[[Any], Any]]
+
+registered: dict[type, Registration] = {}
+_by_name: dict[str, Registration] = {}
+_snapshot: list[tuple[Registration, ...]] = [()]
+
+
+def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
+    """Let instances of exactly `cls` be results, progress and workflow state.
+
+    `encode` turns one into any value that can cross, and `decode` turns that back. `decode` runs in the
+    host, on data that a sandboxed worker may have made up. Registering a class again replaces its functions.
+    """
+    if not isinstance(cls, type) or not callable(encode) or not callable(decode):
+        raise TypeError("register_type takes a class and two functions: register_type(cls, encode, decode)")
+    if cls in NATIVE or cls is tuple:
+        raise TypeError(f"{cls.__name__} already crosses as it is, and cannot be registered")
+    registered[cls] = _by_name[f"{cls.__module__}.{cls.__qualname__}"] = (cls, encode, decode)
+    while _snapshot[0] != (current := tuple(registered.values())):  # Again, if another thread raced this.
+        _snapshot[0] = current
+
+
+def registrations() -> tuple[Registration, ...]:
+    """Every `(cls, encode, decode)`. It is the same object until the next registration."""
+    return _snapshot[0]
+
+
+def split_registered(writer: object, column: Column) -> Parts:
+    cls, encode, _ = registered[type(column[0])]
+    try:
+        return Tag.REGISTERED, [reference(cls)], [list(map(encode, column))], ("<encoded>",)
+    except Exception as error:
+        raise Refusal(f"its encode function raised {described(error)}", "Mend that function") from error
+
+
+def build_registered(reader: Reader, columns: list[Column], reference: Any) -> Column:
+    (data,) = columns
+    name = shown(reference)
+    # By name last: a class in C, or in a function, may not be where its name says.
+    cls: Any = loaded_class(reference[:3])
+    registration = registered.get(cls) or _by_name.get(name)
+    if registration is None:
+        reader.do_without(name, "it is not registered. Call jido.register_type in this process too")
+        return data
+    try:
+        return list(map(registration[2], data))
+    except Exception as error:
+        raise Unavailable(name, f"its decode function raised {described(error)}") from error

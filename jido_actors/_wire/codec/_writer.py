@@ -1,0 +1,205 @@
+"""From a value to bytes."""
+
+from __future__ import annotations
+
+from gc import get_referents
+from itertools import chain
+from typing import Any
+
+from jido_actors._wire.codec._audit import TOO_DEEP, Audit
+from jido_actors._wire.codec._containers import split_dict_rows
+from jido_actors._wire.codec._faults import CodecError, Refusal
+from jido_actors._wire.codec._format import (
+    BLOB_SIZE,
+    FEW,
+    MAX_DEPTH,
+    MAX_NATIVE_KEYS,
+    NESTING,
+    PROGRAM,
+    VALUES_PER_BYTE,
+    Column,
+    Parts,
+    Tag,
+)
+from jido_actors._wire.codec._kinds import splitter_for
+from jido_actors._wire.codec._native import ATOMS, NATIVE, SCALARS, has_blob, native_size, pack
+from jido_actors._wire.codec._outcomes import Trail
+from jido_actors._wire.codec._records import Uneven
+
+_SMALL = 2048  # Up to this many values, bare msgpack is faster than columns.
+_LONG = 32
+_UNAUDITED = 1 << 24
+_START = bytes([PROGRAM])
+_all_atoms = ATOMS.issuperset
+
+
+def encode(value: Any, blobs: list[Any] | None = None, *, root: str = "value", plain: bool = False) -> bytes:
+    """The bytes for `value`. Raises `CodecError`, with a path that starts at `root`, if it cannot cross.
+
+    If `blobs` is a list, large buffers are appended to it uncopied, and the bytes only refer to them.
+    With `plain`, enums, named tuples, dataclasses and models are written as plain data.
+    """
+    cls = type(value)
+    if cls in ATOMS:
+        return pack(value)
+    if cls is dict or cls is list:
+        if len(value) <= MAX_NATIVE_KEYS:
+            below = get_referents(value)
+            if _all_atoms(map(type, below)):
+                return pack(value)
+            if native_size(below, MAX_DEPTH, _SMALL, blobs is not None) is not None:
+                return pack(value)
+    elif cls is bytes and len(value) < BLOB_SIZE:
+        return pack(value)
+    return Writer(blobs, plain).write(value, root)
+
+
+class Writer:
+    """Takes a value apart, a column at a time."""
+
+    __slots__ = ("_audited", "_blobs", "_count", "_depth", "_job", "plain", "trail")
+
+    def __init__(self, blobs: list[Any] | None, plain: bool, trail: Trail | None = None) -> None:
+        self._blobs = blobs
+        self.plain = plain
+        self.trail = trail  # Set within an error.
+        self._audited = True
+        self._count = self._depth = 0
+
+    def write(self, value: Any, root: str = "value", depth: int = 0) -> bytes:
+        self._job, self._audited, self._count = (value, root, depth), False, 0
+        earlier_blobs = len(self._blobs or ())
+        try:
+            return _program(*self._nodes(value, depth))
+        except Exception as error:
+            if self._blobs:
+                del self._blobs[earlier_blobs:]
+            if isinstance(error, CodecError):
+                raise
+            failure = error
+        raise self._audit().fault(value, failure) from failure.__cause__
+
+    def can_write(self, value: Any, depth: int) -> bool:
+        try:
+            self.for_error().write(value, depth=depth)
+        except CodecError:
+            return False
+        return True
+
+    def for_error(self) -> Writer:
+        return Writer(None, self.plain, self.trail or Trail())
+
+    def buffer(self, buffer: Any) -> Any:
+        """What stands for a flat buffer in a header: itself, or the number of its blob."""
+        if self._blobs is None or len(buffer) < BLOB_SIZE:
+            return buffer
+        self._blobs.append(buffer)
+        return len(self._blobs) - 1
+
+    def expect(self, count: int) -> None:
+        """Called before `count` more values are gathered. A cycle would multiply them without end."""
+        self._count += count
+        # Honest data is seldom both large and deep, so the deeper it is, the sooner it is checked.
+        if not self._audited and self._count > _UNAUDITED >> min(max(self._depth - 8, 0) // 2, 10):
+            self._audit()
+
+    def _audit(self) -> Audit:
+        self._audited = True
+        value, root, depth = self._job
+        audit = Audit(Writer(None, self.plain, self.trail), root)
+        try:
+            if type(value) not in SCALARS:
+                audit.visit(value, depth)
+        except RecursionError:
+            raise audit.fault(value, Refusal(*TOO_DEEP)) from None
+        return audit
+
+    def _nodes(self, value: Any, depth: int) -> tuple[list[Any], int]:
+        """The program's nodes, last first, and the number of values that they build."""
+        nodes: list[Any] = []
+        built = 0
+        pending = [([value], depth, True)]
+        while pending:
+            column, self._depth, may_scan = pending.pop()
+            built += len(column)
+            classes = set(map(type, column))
+            parts = None
+            if not classes <= ATOMS:
+                parts, may_scan = self._split(column, classes, may_scan)
+            if parts is None:
+                nodes.append([Tag.NATIVE, 0, column])
+                continue
+            tag, header, columns, steps = parts
+            depth = self._depth + (tag in NESTING)
+            if depth > MAX_DEPTH:
+                raise Refusal(*TOO_DEEP)
+            arity = len(columns)
+            if steps is not None:
+                self.expect(arity * len(column))
+                if arity > 1 and len(column) < FEW:
+                    arity, columns = -arity, [list(chain.from_iterable(columns))]
+            nodes.append([tag, arity, *header])
+            for child in columns:
+                pending.append((child, depth, may_scan))
+        return nodes, built
+
+    def _split(self, column: Column, classes: set[type], may_scan: bool) -> tuple[Parts | None, bool]:
+        """The parts of a column, or `None` if msgpack can have it. And whether long ones below may be scanned."""
+        if classes <= SCALARS and (self._blobs is None or not has_blob(column)):
+            return None, may_scan
+        if classes <= NATIVE:
+            if len(column) < _LONG and self._is_native(column, _SMALL):
+                return None, may_scan
+            if len(column) >= FEW and classes == {dict} and (rows := split_dict_rows(self, column)):
+                return rows, may_scan
+            if may_scan and len(column) >= _LONG and (dict in classes or len(classes) > 1):
+                # Columns gain nothing on irregular data. One try, so that no level is scanned over and over.
+                if self._is_native(column, _UNAUDITED - self._count):
+                    return None, may_scan
+                may_scan = False
+        if len(classes) > 1 or bytes in classes or (1 < len(column) < FEW and classes <= NATIVE):
+            keys = self._group_keys(column)
+            if None in keys or len(set(keys)) > 1:
+                return _grouped(column, keys), may_scan
+        try:
+            return splitter_for(type(column[0]), self.plain)(self, column), may_scan
+        except Uneven as uneven:
+            return _grouped(column, uneven.keys), may_scan
+
+    def _is_native(self, column: Column, budget: int) -> bool:
+        size = native_size(column, MAX_DEPTH - self._depth, budget, self._blobs is not None)
+        if size is not None:
+            self.expect(size)
+        return size is not None
+
+    def _group_keys(self, column: Column) -> list[Any]:
+        """`None` for a value that stays in place. Others go by class, but a few long containers each alone."""
+        keys: list[Any] = [None if cls in ATOMS else cls for cls in map(type, column)]
+        if len(column) < _LONG or bytes in keys:
+            for place, (cls, value) in enumerate(zip(keys, column, strict=True)):
+                if cls is bytes and (self._blobs is None or len(value) < BLOB_SIZE):
+                    keys[place] = None
+                elif (cls is list or cls is dict) and len(column) < _LONG <= len(value):
+                    keys[place] = place
+        return keys
+
+
+def _grouped(column: Column, keys: list[Any]) -> Parts:
+    rest = column.copy()
+    places: dict[Any, list[int]] = {}
+    for place, key in enumerate(keys):
+        if key is not None:
+            places.setdefault(key, []).append(place)
+            rest[place] = None
+    positions = list(places.values())
+    return Tag.MIXED, positions, [rest, *[[column[place] for place in group] for group in positions]], None
+
+
+def _program(nodes: list[Any], built: int) -> bytes:
+    nodes.append(b"")
+    nodes.reverse()
+    data = pack(nodes)
+    if built > VALUES_PER_BYTE * len(data):
+        nodes[0] = bytes(built // VALUES_PER_BYTE + 1 - len(data))
+        data = pack(nodes)
+    return _START + data
