@@ -1,0 +1,125 @@
+"""The Flow."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from jido_actors.flow._check import Checker
+from jido_actors.flow._components import Component, Subflow
+from jido_actors.flow._definition import Definition, innermost_first
+from jido_actors.flow._faults import Faults, brief
+from jido_actors.flow._mermaid import to_mermaid
+from jido_actors.flow._plan import Plan
+from jido_actors.flow._writer import Writer
+
+
+class Flow(Definition):
+    """A dependency graph of Actions. It is immutable, and `InvalidDefinitionError` lists all its faults.
+
+    A component waits for each result that it references and for the names in its `after`. `output` is the
+    Flow's value, made of literals and references. A schema is any type that pydantic can check.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        components: Iterable[Component],
+        *,
+        output: Any,
+        input_schema: Any = None,
+        output_schema: Any = None,
+        description: str | None = None,
+    ) -> None:
+        given = {
+            "name": name,
+            "components": components,
+            "output": output,
+            "input_schema": input_schema,
+            "output_schema": output_schema,
+            "description": description,
+        }
+        faults = Faults()
+        vars(self).update(Checker(faults).flow(given))
+        faults.raise_any(f"Flow {brief(name)}")
+
+    def to_mermaid(self) -> str:
+        """The components and their dependencies, as a Mermaid flowchart."""
+        return to_mermaid(self)
+
+    def to_json(self, registry: Mapping[str, Any]) -> str:
+        """This Flow as JSON, with each Action and schema under its name in `registry`."""
+        from jido_actors.flow._json import flow_to_json
+
+        return flow_to_json(self, registry)
+
+    @staticmethod
+    def from_json(text: str | bytes, registry: Mapping[str, Any]) -> Flow:
+        """Read a Flow that can use only the Actions, Flows and schemas in `registry`.
+
+        `InvalidDefinitionError` gives every fault with its JSON path.
+        """
+        from jido_actors.flow._json import flow_from_json
+
+        return flow_from_json(text, registry)
+
+    @staticmethod
+    def json_schema() -> dict[str, Any]:
+        """The JSON Schema of the documents that `from_json` reads, for an editor or a language model."""
+        from jido_actors.flow._json_schema import document_schema
+
+        return document_schema()
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Flow):
+            return NotImplemented
+        pairs: list[tuple[Definition, Definition]] = [(self, other)]
+        seen = set()
+        while pairs:
+            left, right = pairs.pop()
+            if left is not right and (id(left), id(right)) not in seen:
+                if Writer().flow(left) != Writer().flow(right):
+                    return False
+                seen.add((id(left), id(right)))
+                pairs += zip(left._subflows(), right._subflows(), strict=True)
+        return True
+
+    def __hash__(self) -> int:
+        return hash((self.name, len(self.components)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As a flat list, since pickle would recurse through nested Subflows.
+        flows = innermost_first(self)
+        positions = {id(flow): position for position, flow in enumerate(flows)}
+        return _from_list, ([_relinked(vars(flow), lambda child: positions[id(child)]) for flow in flows],)
+
+    def __repr__(self) -> str:
+        return f"<Flow {self.name} of {brief([component.name for component in self.components])}>"
+
+
+def checked_flow(attributes: Mapping[str, Any]) -> Flow:
+    """A Flow of what a `Checker` gave."""
+    flow = Flow.__new__(Flow)
+    vars(flow).update(attributes)
+    return flow
+
+
+def _relinked(attributes: Mapping[str, Any], link: Any) -> dict[str, Any]:
+    components = tuple(
+        dataclasses.replace(each, flow=link(each.flow)) if isinstance(each, Subflow) else each
+        for each in attributes["components"]
+    )
+    return {key: attributes[key] for key in Definition.__annotations__} | {"components": components}
+
+
+def _from_list(listed: list[dict[str, Any]]) -> Flow:
+    flows: list[Flow] = []
+    for attributes in listed:
+        flows.append(checked_flow(_relinked(attributes, flows.__getitem__)))
+    return flows[-1]

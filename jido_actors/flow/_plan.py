@@ -1,0 +1,89 @@
+"""A Flow made ready to run: its references compiled, and its dependencies turned around."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jido_actors._action.targets import Instruction, as_mapping, target_name
+from jido_actors.flow._components import Case, Choice, Component, Dispatch
+from jido_actors.flow._definition import Definition
+from jido_actors.flow._resolve import Resolver, Scope, collection, condition, resolver
+from jido_actors.flow._schemas import schema_check
+
+_COMPILERS: dict[str, Callable[[Any], Resolver]] = {"over": collection, "until": condition}
+
+
+class Target:
+    """An Action and the way to its input, with any Instruction around it taken apart."""
+
+    __slots__ = ("action", "context", "input", "name")
+
+    def __init__(self, action: Any, params: Resolver) -> None:
+        self.name = target_name(action)
+        self.input = params
+        self.context: Mapping[str, Any] = {}  # What the Instruction adds.
+        if isinstance(action, Instruction):
+            action, given, self.context = action.merged({}, {})
+            base = as_mapping(given)
+            self.input = lambda scope: {**base, **as_mapping(params(scope))}
+        self.action = action
+
+
+class Option:
+    __slots__ = ("name", "target", "when")
+
+    def __init__(self, case: Case) -> None:
+        self.name = case.name
+        self.when = condition(True if case.when is None else case.when)
+        self.target = Target(case.action, _params(case.params))
+
+
+class Node:
+    """One component. Of the attributes that are only declared here, it has those of its kind."""
+
+    params: Resolver
+    over: Resolver
+    initial: Resolver
+    update: Resolver
+    until: Resolver
+    target: Target
+    expander: Target
+    options: list[Option]
+
+    def __init__(self, component: Component, position: int) -> None:
+        self.component: Any = component
+        self.name = component.name
+        self.kind = component.kind
+        self.position = position
+        self.dependents: list[Node] = []
+        for key in component.values:
+            compile = _params if key == "params" else _COMPILERS.get(key, resolver)
+            setattr(self, key, compile(getattr(component, key)))
+        if component.actions:
+            self.target = Target(getattr(component, component.actions[0]), self.params)
+        if isinstance(component, Choice):
+            self.options = [Option(case) for case in component.cases]
+        if isinstance(component, Dispatch):
+            self.expander = Target(component.expander, _decision)
+
+
+class Plan:
+    def __init__(self, flow: Definition) -> None:
+        self.name = flow.name
+        self.output = resolver(flow.output)
+        self.checks = {side: schema_check(flow, side) for side in ("input", "output")}
+        self.need_counts = [len(needs) for needs in flow._needs]
+        nodes = [Node(component, position) for position, component in enumerate(flow.components)]
+        for node, needs in zip(nodes, flow._needs, strict=True):
+            for position in needs:
+                nodes[position].dependents.append(node)
+        self.first = [node for node in nodes if not self.need_counts[node.position]]
+
+
+def _params(params: Any) -> Resolver:
+    return resolver({} if params is None else params)
+
+
+def _decision(scope: Scope) -> Any:
+    return scope.body

@@ -1,0 +1,224 @@
+"""The machine that runs a Flow, to completion or step by step.
+
+Ready work waits in one queue, in the order that it became ready, and is admitted while fewer than
+`max_concurrency` calls are running. A failure stops admission, and the Flow ends when the admitted work has.
+Nothing here recurses: a finished unit only puts others in the queue.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from jido_actors._action.machine import Batch, Call, Close, Command, Finish, Machine, Open, Span, Withdraw
+from jido_actors._action.results import Err, Outcome
+from jido_actors.errors import FlowExecutionError, FlowInternalError, FlowTimeoutError, JidoError
+from jido_actors.flow._flow import Flow
+from jido_actors.flow._map import MapUnit
+from jido_actors.flow._plan import Node, Target
+from jido_actors.flow._units import (
+    ChoiceUnit,
+    DispatchUnit,
+    FlowUnit,
+    Frame,
+    IterateUnit,
+    ReduceUnit,
+    RootUnit,
+    StepUnit,
+    Unit,
+    as_flow_error,
+)
+
+# One piece of ready work: a unit, and the item if it is a Map's.
+Piece = tuple[Unit, int | None]
+
+_FAILURES_IN_MESSAGE = 5
+_UNITS: dict[str, type[Unit]] = {
+    "step": StepUnit,
+    "subflow": FlowUnit,
+    "choice": ChoiceUnit,
+    "map": MapUnit,
+    "reduce": ReduceUnit,
+    "iterate": IterateUnit,
+    "dispatch": DispatchUnit,
+}
+
+
+class Scheduler(Machine):
+    """Ends with `Finish` of an `Ok`, an `Err`, or a Dispatch expander's `Continue`."""
+
+    def __init__(self, flow: Flow, input: Any, context: Mapping[str, Any], max_concurrency: int) -> None:
+        self.flow = flow
+        self.context = context
+        self.max_concurrency = max_concurrency
+        self.tracing = False
+        self.root = RootUnit()
+        self.ready: OrderedDict[Unit, None] = OrderedDict()
+        self.chosen: deque[Piece] | None = None  # If not None, the only work that may be admitted.
+        self.failures: dict[Piece, JidoError] = {}
+        self.outcome: Outcome | None = None
+        self._input = input
+        self._running: dict[Call, Piece] = {}  # Each call, and the identity that it was admitted for.
+        self._contexts: dict[Target, Mapping[str, Any]] = {}
+        self._spans: dict[Span, None] = {}  # Those that are open, oldest first.
+        self._commands: list[Command] = []
+
+    # Events.
+
+    def start(self, tracing: bool) -> Sequence[Command]:
+        self.tracing = tracing
+        self.attempt(self.root, None, self.root.enter, self, self.flow._plan, self._input)
+        return self._advance()
+
+    def resume(self, chosen: Iterable[Piece] | None) -> Sequence[Command]:
+        """Admit the `chosen` work and no other, or with None, all that becomes ready."""
+        self.chosen = None if chosen is None else deque(chosen)
+        return self._advance()
+
+    def on_result(self, call: Call, outcome: Outcome) -> Sequence[Command]:
+        if self._settle(call, fits=type(call) is not Batch):
+            unit, item = call.key
+            if call.span is not None:
+                self.close_span(call.span, outcome.error if isinstance(outcome, Err) else None)
+            self.attempt(unit, item, unit.on_outcome, self, call, outcome)
+        return self._advance()
+
+    def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:
+        if self._settle(batch, fits=type(batch) is Batch and len(outcomes) <= len(batch.input)):
+            batch.key[0].on_batch(self, batch, outcomes)
+        return self._advance()
+
+    def timeout_error(self, seconds: float, started: bool) -> JidoError:
+        return FlowTimeoutError(
+            f"Flow {self.flow.name} timed out after {seconds:g} s",
+            {"flow": self.flow.name, "timeout": seconds, "started": started},
+        )
+
+    def internal_error(self) -> type[JidoError]:
+        return FlowInternalError
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
+
+    # What units ask for.
+
+    @property
+    def may_batch(self) -> bool:
+        return not self.tracing and self.chosen is None
+
+    def attempt(self, unit: Unit, item: int | None, function: Callable[..., None], *arguments: Any) -> None:
+        try:
+            function(*arguments)
+        except Exception as exception:
+            unit.on_error(self, as_flow_error(exception), item)
+
+    def context_of(self, target: Target) -> Mapping[str, Any]:
+        if not target.context:
+            return self.context
+        if target not in self._contexts:
+            self._contexts[target] = {**target.context, **self.context}
+        return self._contexts[target]
+
+    def issue(self, call: Call) -> None:
+        self._running[call] = call.key
+        self._commands.append(call)
+
+    def open_span(self, prefix: str, parent: Span | None, metadata: dict[str, Any]) -> Span:
+        span = Span(prefix, parent, metadata)
+        self._spans[span] = None
+        self._commands.append(Open(span))
+        return span
+
+    def close_span(self, span: Span | None, error: JidoError | None = None) -> None:
+        if span in self._spans:
+            del self._spans[span]
+            self._commands.append(Close(span, error))
+
+    def open_frame(self, frame: Frame) -> None:
+        for node in frame.plan.first:
+            self._make_ready(frame, node)
+        if not frame.waiting:
+            frame.owner.on_children_done(self)
+
+    def complete(self, unit: Unit, value: Any) -> None:
+        if unit.span is not None:
+            self.close_span(unit.span)
+        frame, waiting = unit.frame, unit.frame.waiting
+        frame.result[unit.node.name] = value
+        for node in unit.node.dependents:
+            waiting[node.position] -= 1
+            if not waiting[node.position]:
+                self._make_ready(frame, node)
+        if len(frame.result) == len(waiting):
+            frame.owner.on_children_done(self)
+
+    def fail(self, unit: Unit, error: JidoError, item: int | None) -> None:
+        position = unit.position() if item is None else {"item_index": item}
+        error = error.with_details(node=unit.node.name, node_path=list(unit.path()), **position)
+        if not self.failures:
+            self._commands += [Withdraw(call) for call in self._running if isinstance(call, Batch)]
+        self.failures[unit, item] = error
+        if item is None and not isinstance(unit, FlowUnit):  # The others may have spans open inside theirs.
+            self.close_span(unit.span, error)
+
+    def finish(self, outcome: Outcome) -> None:
+        for span in reversed(list(self._spans)):
+            self.close_span(span, outcome.error if isinstance(outcome, Err) else None)
+        self.outcome = outcome
+        self.ready.clear()
+        self._running.clear()
+        self._commands.append(Finish(outcome))
+
+    # Admission.
+
+    def _make_ready(self, frame: Frame, node: Node) -> None:
+        self.ready[_UNITS[node.kind](frame, node)] = None
+
+    def _advance(self) -> Sequence[Command]:
+        ready, chosen = self.ready, self.chosen
+        while ready and not self.failures and len(self._running) < self.max_concurrency:
+            if chosen is None:
+                unit = next(iter(ready))
+                item = unit.first_item()
+            elif chosen:
+                unit, item = chosen.popleft()
+            else:
+                break
+            self.attempt(unit, item, unit.admit, self, item)
+        if self.failures and not self._running and self.outcome is None:
+            self.finish(Err(_combined(list(self.failures.values()))))
+        commands, self._commands = self._commands, []
+        return commands
+
+    def _settle(self, call: Call, fits: bool) -> bool:
+        """Whether this answer is the one that was awaited. If not, the Flow ends before anything uses it."""
+        admitted = self._running.pop(call, None)
+        if fits and admitted is not None and admitted == call.key:
+            return True
+        if self.outcome is None:
+            try:
+                raise LookupError("a result arrived twice, or for other work than was admitted")
+            except LookupError as conflict:
+                details = {"flow": self.flow.name, "phase": "flow_identity", "retry": False}
+                error = FlowExecutionError(f"identity conflict in Flow {self.flow.name}: {conflict}", details)
+                error.__cause__ = conflict
+            if admitted is not None:
+                self.failures[admitted] = error
+            self.finish(Err(error))
+        return False
+
+
+def _combined(errors: list[JidoError]) -> JidoError:
+    if len(errors) == 1:
+        return errors[0]
+    errors.sort(key=lambda e: (e.details["node"], e.details["node_path"], e.details.get("item_index", -1)))
+    listed = [f"{error.details['node']}: {error.message}" for error in errors[:_FAILURES_IN_MESSAGE]]
+    more = ["..."] * (len(errors) > _FAILURES_IN_MESSAGE)
+    failures = [{"node": error.details["node"], "error": error} for error in errors]
+    combined = FlowExecutionError(
+        f"{len(errors)} failures: {'; '.join(listed + more)}", {"failures": failures}
+    )
+    combined.__cause__ = errors[0]
+    return combined

@@ -1,0 +1,65 @@
+"""A Flow's schemas. Their validators are user code, so they run in workers."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from jido_actors._action.action import Runnable
+from jido_actors._action.context import Context
+from jido_actors._action.targets import Sealed, is_model
+from jido_actors.errors import InvalidExecutionError, InvalidInputError
+from jido_actors.flow._definition import Definition
+
+if TYPE_CHECKING:
+    from jido_actors._action.schema import Validator
+
+
+class SchemaCheck(Runnable):
+    """Takes `{"value": value}`, and gives the value as the schema makes it."""
+
+    def __init__(self, schema: Any, flow: str, side: str) -> None:
+        self.name = f"{flow}.{side}_schema"
+        self.schema = schema
+        self.flow = flow
+        self.side = side
+
+    def perform(self, input: Any, context: Context) -> Any:
+        value = input["value"]
+        if self.side == "input" and not (is_model(value) and self.schema in type(value).__mro__):
+            value = dict(value)
+        try:
+            return _validator(self.schema).check(value, self.flow, self.side)
+        except InvalidInputError as error:
+            details = {"flow": self.flow, "phase": f"flow_{self.side}", "errors": error.details.get("errors")}
+            raise InvalidExecutionError(error.message, details) from None
+
+
+def schema_check(flow: Definition, side: str) -> SchemaCheck | Sealed | None:
+    """What to call to check the "input" or the "output". A sealed schema is a check already."""
+    schema = getattr(flow, f"{side}_schema")
+    return schema if isinstance(schema, Sealed | None) else SchemaCheck(schema, flow.name, side)
+
+
+def describe_flow(flow: Definition) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The JSON Schemas of a Flow's input and output. Call it in a worker."""
+    given, made = flow.input_schema, flow.output_schema
+    return (
+        {"type": "object"} if given is None else _validator(given).json_schema(),
+        {} if made is None else _validator(made).json_schema("serialization"),
+    )
+
+
+def _validator(schema: Any) -> Validator:
+    try:
+        # Equal types may still differ, as `int | str` and `str | int` do, so their text counts too.
+        return _shared_validator(schema, repr(schema))
+    except TypeError:  # It cannot be hashed.
+        return _shared_validator.__wrapped__(schema, "")
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_validator(schema: Any, _: str) -> Validator:
+    from jido_actors._action.schema import Validator  # Only workers pay for importing pydantic.
+
+    return Validator(schema)

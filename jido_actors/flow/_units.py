@@ -1,0 +1,277 @@
+"""What each kind of component does once it is admitted.
+
+    kind                             its work, in order
+    Step, Choice, Reduce, Iterate,   execute: holds one slot for all its calls
+      Dispatch
+    Map                              fan_out, a map_item for each item, fan_in
+    Subflow                          input, the child's components, output
+
+A unit reports to the scheduler, and fails by raising.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from jido_actors._action.machine import Call, Span
+from jido_actors._action.results import Continue, Err, Ok, Outcome
+from jido_actors._action.targets import as_mapping, is_model
+from jido_actors.errors import FlowExecutionError, InvalidExecutionError, InvalidInputError, JidoError
+from jido_actors.errors._foreign import from_exception
+from jido_actors.flow._plan import Node, Plan, Target
+from jido_actors.flow._resolve import Scope
+
+if TYPE_CHECKING:
+    from jido_actors.flow._scheduler import Scheduler
+
+
+def as_flow_error(exception: Exception) -> JidoError:
+    """What went wrong while resolving, where a user's object may raise anything."""
+    return from_exception(exception, FlowExecutionError)
+
+
+def error_of(outcome: Err | Continue) -> JidoError:
+    if isinstance(outcome, Err):
+        return outcome.error
+    return FlowExecutionError("only a root Action or a Dispatch expander may return Continue")
+
+
+class Frame(Scope):
+    """One run of the root Flow or of a Subflow."""
+
+    __slots__ = ("owner", "plan", "span", "waiting")
+
+    def __init__(self, plan: Plan, owner: FlowUnit, span: Span | None) -> None:
+        self.plan = plan
+        self.owner = owner
+        self.span = span
+        self.result = {}
+        self.waiting = plan.need_counts.copy()  # For each component, how many results it still needs.
+
+
+class Unit:
+    """One run of one component. `item` is an index in a Map, and None elsewhere."""
+
+    __slots__ = ("frame", "node", "role", "span")
+    first_role = "execute"
+
+    def __init__(self, frame: Frame, node: Node) -> None:
+        self.frame = frame
+        self.node = node
+        self.role = self.first_role
+        self.span: Span | None = None
+
+    def ready_items(self) -> Iterable[int | None]:
+        return (None,)
+
+    def first_item(self) -> int | None:
+        return None
+
+    def admit(self, run: Scheduler, item: int | None) -> None:
+        """Start one piece of ready work."""
+        del run.ready[self]
+        if run.tracing and self.span is None:
+            self.span = run.open_span("jido.flow.node", self.frame.span, self.labels())
+        self.begin(run)
+
+    def begin(self, run: Scheduler) -> None:
+        raise NotImplementedError
+
+    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+        run.complete(self, value)
+
+    def on_error(self, run: Scheduler, error: JidoError, item: int | None) -> None:
+        run.fail(self, error, item)
+
+    def on_outcome(self, run: Scheduler, call: Call, outcome: Outcome) -> None:
+        if isinstance(outcome, Ok):
+            self.on_value(run, outcome.value, call.key[1])
+        else:
+            self.on_error(run, error_of(outcome), call.key[1])
+
+    def call(self, run: Scheduler, target: Target, item: int | None = None, **labels: Any) -> Call:
+        call = Call(target.action, None, run.context_of(target), (self, item))
+        if run.tracing:
+            prefix = _CALL_PREFIXES.get(self.node.kind, "jido.flow.target")
+            call.span = run.open_span(prefix, self.span, self.labels() | {"target": target.name} | labels)
+        try:
+            call.input = target.input(self.frame)
+        except Exception as exception:
+            error = as_flow_error(exception)
+            run.close_span(call.span, error)
+            self.on_error(run, error, item)
+        else:
+            run.issue(call)
+        return call
+
+    def labels(self) -> dict[str, Any]:
+        return {"flow": self.frame.plan.name, "node": self.node.name, "kind": self.node.kind}
+
+    def position(self) -> dict[str, Any]:
+        """Where in its loop the unit is, for an error's details."""
+        return {}
+
+    def path(self) -> tuple[str, ...]:
+        names = []
+        unit = self
+        while not isinstance(unit, RootUnit):
+            names.append(unit.node.name)
+            unit = unit.frame.owner
+        return tuple(reversed(names))
+
+
+_CALL_PREFIXES = {
+    "map": "jido.flow.map.item",
+    "reduce": "jido.flow.reduce.item",
+    "iterate": "jido.flow.iterate.iteration",
+}
+
+
+class StepUnit(Unit):
+    __slots__ = ()
+
+    def begin(self, run: Scheduler) -> None:
+        self.call(run, self.node.target)
+
+
+class ChoiceUnit(Unit):
+    __slots__ = ()
+
+    def begin(self, run: Scheduler) -> None:
+        option = next(option for option in self.node.options if option.when(self.frame))
+        self.call(run, option.target, option=option.name)
+
+
+class ReduceUnit(Unit):
+    __slots__ = ("_index", "_items")
+
+    def begin(self, run: Scheduler) -> None:
+        self._index = -1
+        self._items = self.node.over(self.frame)
+        self.on_value(run, self.node.initial(self.frame), None)
+
+    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+        index = self._index = self._index + 1
+        if index == len(self._items):
+            run.complete(self, value)
+            return
+        frame = self.frame
+        frame.accumulator, frame.item, frame.index = value, self._items[index], index
+        self.call(run, self.node.target, item_index=index)
+
+    def position(self) -> dict[str, Any]:
+        return {"item_index": self._index} if self._index >= 0 else {}
+
+
+class IterateUnit(Unit):
+    __slots__ = ("_passes", "_state")
+
+    def begin(self, run: Scheduler) -> None:
+        self._passes = 0
+        self._state = self.node.initial(self.frame)
+        self._go_on(run, None)
+
+    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+        self._state = self.node.update(self._scope(value))
+        self._passes += 1
+        self._go_on(run, value)
+
+    def position(self) -> dict[str, Any]:
+        return {"iteration_index": self._passes}
+
+    def _go_on(self, run: Scheduler, body: Any) -> None:
+        limit = self.node.component.max_iterations
+        if self.node.until(self._scope(body)):
+            run.complete(self, {"iterations": self._passes, "state": self._state, "output": body})
+        elif self._passes < limit:
+            self.call(run, self.node.target, iteration_index=self._passes)
+        else:
+            raise FlowExecutionError(
+                f"{self.node.name} used all its passes (max_iterations={limit}), and `until` is still false",
+                {"reason": "max_iterations", "max_iterations": limit},
+            )
+
+    def _scope(self, body: Any) -> Scope:
+        frame = self.frame
+        frame.state, frame.index, frame.body = self._state, self._passes, body
+        return frame
+
+
+class DispatchUnit(StepUnit):
+    __slots__ = ()
+
+    def on_outcome(self, run: Scheduler, call: Call, outcome: Outcome) -> None:
+        if call.may_continue and isinstance(outcome, Continue):
+            run.finish(outcome)
+        elif call.may_continue or isinstance(outcome, Err | Continue):
+            super().on_outcome(run, call, outcome)
+        else:
+            self.frame.body = outcome.value
+            self.call(run, self.node.expander).may_continue = True
+
+
+class FlowUnit(Unit):
+    """The two ends of a Flow. At each, a value is resolved and then checked against the schema, if any."""
+
+    __slots__ = ("child",)
+    first_role = "input"
+    child: Frame
+
+    def begin(self, run: Scheduler) -> None:
+        if self.role == "input":
+            self.enter(run, self.node.component.flow._plan, self.node.params(self.frame))
+        else:
+            self._check(run, self.child.plan.output(self.child))
+
+    def enter(self, run: Scheduler, plan: Plan, input: Any) -> None:
+        labels = {"name": plan.name, "flow": plan.name}
+        self.child = Frame(plan, self, run.open_span("jido.flow", self.span, labels) if run.tracing else None)
+        try:
+            # A copy, so that keys which the caller sets later do not reach a Flow that is under way.
+            input = input if is_model(input) else dict(as_mapping(input))
+        except InvalidInputError as error:
+            raise InvalidExecutionError(error.message, {"flow": plan.name, "phase": "flow_input"}) from None
+        self._check(run, input)
+
+    def on_children_done(self, run: Scheduler) -> None:
+        self.role = "output"
+        run.ready[self] = None
+
+    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+        if self.role == "input":
+            self.child.input, self.child.context = value, run.context
+            run.open_frame(self.child)
+        else:
+            run.close_span(self.child.span)
+            self.leave(run, value)
+
+    def leave(self, run: Scheduler, output: Any) -> None:
+        run.complete(self, output)
+
+    def _check(self, run: Scheduler, value: Any) -> None:
+        check = self.child.plan.checks[self.role]
+        if check is None:
+            self.on_value(run, value, None)
+        else:
+            run.issue(Call(check, {"value": value}, run.context, (self, None)))
+
+
+class RootUnit(FlowUnit):
+    """The ends of the outermost Flow. It is no component, so it is never ready work, and has no node."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self.role = "input"
+        self.span = None
+
+    def on_children_done(self, run: Scheduler) -> None:
+        self.role = "output"
+        run.attempt(self, None, self.begin, run)
+
+    def leave(self, run: Scheduler, output: Any) -> None:
+        run.finish(Ok(output))
+
+    def on_error(self, run: Scheduler, error: JidoError, item: int | None) -> None:
+        run.finish(Err(error.with_details(phase=f"flow_{self.role}")))
