@@ -17,7 +17,7 @@ def error_to_data(error: JidoError) -> dict[str, Any]:
 
 
 def error_from_data(data: Any, *, unknown: Unknown = "error") -> JidoError:
-    """The error, of its own class or the nearest loaded base. `"refuse"` allows only the library's classes."""
+    """The error, of its class or the nearest loaded base. `"refuse"` allows only the library's classes."""
     try:
         return error_from(data, own_classes_only=unknown == "refuse")
     except Exception as fault:

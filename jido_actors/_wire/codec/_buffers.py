@@ -47,8 +47,8 @@ def _array_data(writer: Writer, array: Any) -> list[Any]:
 
 def split_array_scalars(writer: Writer, column: Column) -> Parts:
     if isinstance(column[0], str | bytes):  # As an array's item, it would lose its trailing NULs.
-        text = str.__str__ if isinstance(column[0], str) else bytes.__bytes__
-        return Tag.ARRAY_SCALAR, [[[None, text(scalar)] for scalar in column]], [], None  # type: ignore[arg-type]
+        text: Any = str.__str__ if isinstance(column[0], str) else bytes.__bytes__
+        return Tag.ARRAY_SCALAR, [[[None, text(scalar)] for scalar in column]], [], None
     return Tag.ARRAY_SCALAR, [[[_dtype_data(scalar.dtype), scalar.tobytes()] for scalar in column]], [], None
 
 
@@ -122,7 +122,7 @@ def _array(numpy: Any, reader: Reader, dtype: Any, shape: Any, order: Any, buffe
 
 def build_array_scalars(reader: Reader, columns: list[Column], scalars: list[Any]) -> Column:
     numpy = _numpy()
-    texts = {str: numpy.str_, bytes: numpy.bytes_}
+    texts: dict[type, Any] = {str: numpy.str_, bytes: numpy.bytes_}
     return [
         texts[type(data)](data) if dtype is None else _array(numpy, reader, dtype, (), "C", data)[()]
         for dtype, data in scalars

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import accumulate, chain, pairwise, repeat
-from operator import iadd, itemgetter
+from gc import get_referents
+from itertools import accumulate, chain, islice, pairwise, repeat
+from operator import countOf, iadd, itemgetter
 from typing import TYPE_CHECKING, Any
 
 from jido_actors._wire.codec._faults import NotInert, Refusal, require
@@ -17,26 +18,24 @@ if TYPE_CHECKING:
     from jido_actors._wire.codec._reader import Reader
     from jido_actors._wire.codec._writer import Writer
 
-_MAPPING_TAGS = {dict: Tag.DICT, OrderedDict: Tag.ORDERED_DICT, Counter: Tag.COUNTER}
-_FACTORIES: dict[str | None, Any] = {None: None} | {
-    cls.__name__: cls
-    for cls in (
-        bool,
-        int,
-        float,
-        complex,
-        str,
-        bytes,
-        list,
-        tuple,
-        set,
-        frozenset,
-        dict,
-        deque,
-        Counter,
-        OrderedDict,
-    )
-}
+_MAPPING_TAGS: dict[type, int] = {dict: Tag.DICT, OrderedDict: Tag.ORDERED_DICT, Counter: Tag.COUNTER}
+_EMPTIES = (
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    list,
+    tuple,
+    set,
+    frozenset,
+    dict,
+    deque,
+    Counter,
+    OrderedDict,
+)
+_FACTORIES: dict[str | None, Any] = {None: None} | {cls.__name__: cls for cls in _EMPTIES}
 _SECRETLY_HASHED = frozenset({str, bytes})
 
 
@@ -54,6 +53,8 @@ def _cut(items: Column, sizes: list[int]) -> list[Column]:
     if sizes == [len(items)]:
         return [items]
     require(type(sizes) is list and sum(sizes) == len(items) and min(sizes) >= 0, "sizes do not add up")
+    if sizes[0] * FEW <= len(items) and sizes[0] and sizes.count(sizes[0]) == len(sizes):
+        return list(map(list, zip(*[iter(items)] * sizes[0], strict=True)))
     return [items[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
@@ -106,21 +107,25 @@ def _factory_name(factory: Any) -> str | None:
 def split_dict_rows(writer: Writer, column: Column) -> Parts | None:
     """Dicts that all have the same `str` keys, in the same order."""
     keys = list(column[0])
-    if not 0 < len(keys) <= len(column) or sum(map(len, column)) != len(keys) * len(column):
+    if not 0 < len(keys) <= len(column) or list(column[-1]) != keys:
         return None
-    writer.expect(len(keys) * len(column))
-    every_key = list(chain.from_iterable(column))
-    if list(map(type, every_key)).count(str) != len(every_key) or every_key != keys * len(column):
+    count = len(keys) * len(column)
+    writer.expect(count)
+    if list(islice(chain.from_iterable(column), count + 1)) != keys * len(column):
+        return None
+    if len(get_referents(*column)) != count:  # It lists a dict's keys too, unless each is exactly a `str`.
         return None
     return Tag.DICT_ROWS, [keys], [list(map(itemgetter(key), column)) for key in keys], None
 
 
 def check_names(names: Any) -> None:
-    require(type(names) is list and set(map(type, names)) <= {str}, "a name is not text")
-    require(len(set(names)) == len(names), "a name is repeated")
+    is_text = type(names) is list and countOf(map(type, names), str) == len(names)
+    require(is_text and len(set(names)) == len(names), "a name is repeated, or is not text")
 
 
 def dict_rows(names: Sequence[str], columns: Sequence[Column], count: int) -> list[dict[str, Any]]:
+    if count == 1:
+        return [{name: value for name, (value,) in zip(names, columns, strict=True)}]
     rows = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
     for name, column in zip(names, columns, strict=True):
         for row, value in zip(rows, column, strict=True):
@@ -183,11 +188,11 @@ def _table(cls: type, reader: Reader, keys: Column, values: Column | None) -> An
 
 
 def _filled(reader: Reader, keys: Column, values: Column | None) -> Any:
-    if reader.keys_hold_decimals and reader.has_long_integers:
-        # To compare the two, Decimal converts the integer, in quadratic time.
-        require(len(set(map(hash, keys))) == len(keys), "keys with a Decimal collide")
-    if len(keys) <= MAX_NATIVE_KEYS or _SECRETLY_HASHED.issuperset(map(type, keys)):
+    few = len(keys) <= MAX_NATIVE_KEYS
+    if (few and not reader.key_hazards) or _SECRETLY_HASHED.issuperset(map(type, keys)):
         return set(keys) if values is None else dict(zip(keys, values, strict=True))
-    if reader.inert:
+    guard = reader.flood_guard()
+    batch_size = guard.batch_size(keys, reader.key_hazards, reader.has_long_integers)
+    if reader.inert and len(keys) > batch_size:  # Even a guarded flood would hold up the reactor.
         raise NotInert
-    return reader.flood_guard().fill(set() if values is None else {}, keys, values)
+    return guard.fill(keys, values, batch_size)

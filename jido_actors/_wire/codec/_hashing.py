@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from operator import eq
 from time import thread_time
 from typing import Any
 
 from jido_actors._wire.codec._faults import require
-from jido_actors._wire.codec._format import MAX_NATIVE_KEYS, Column
+from jido_actors._wire.codec._format import MAX_NATIVE_KEYS, Column, Tag
 
-_BATCH = MAX_NATIVE_KEYS
-_FIRST_ALLOWANCE = 0.5
-_SECONDS_PER_KEY = 20e-6  # Some hundreds of times what an honest key takes.
+# What a column holds, at any depth, that can make a single comparison of two keys slow.
+DECIMALS, SETS, NESTED_SETS = 1, 2, 4
+
+_FIRST_ALLOWANCE = 0.25
+_SECONDS_PER_KEY = 10e-6  # Some hundreds of times what an honest key takes.
 _HASHINGS_PER_KEY = 20
+_MAX_NESTED_COLLISIONS = 64
+_COLLIDE = "too many keys of a set or dict collide"
+
+
+def hazards_of(tag: int, below: int) -> int:
+    if tag == Tag.FROZENSET:
+        return below | (NESTED_SETS if below & SETS else SETS)
+    return below | DECIMALS if tag == Tag.DECIMAL else below
 
 
 class FloodGuard:
@@ -24,18 +35,34 @@ class FloodGuard:
     def __init__(self) -> None:
         self._allowance = _FIRST_ALLOWANCE
         self._longest = 0.0
+        self._nested_collisions = 0
 
-    def fill(self, table: Any, keys: Column, values: Column | None) -> Any:
-        for start in range(0, len(keys), _BATCH):
-            batch = keys[start : start + _BATCH]
+    def batch_size(self, keys: Column, hazards: int, has_long_integers: bool) -> int:
+        """How many keys may go in between looks at the clock. Refuses those for which one is too many."""
+        hashes = sorted(map(hash, keys)) if hazards else []
+        collisions = sum(map(eq, hashes, hashes[1:]))
+        if not collisions:
+            return MAX_NATIVE_KEYS
+        # To compare itself with an integer, a Decimal converts it, in quadratic time.
+        require(not (hazards & DECIMALS and has_long_integers), _COLLIDE)
+        # Collisions at each level of sets of sets multiply.
+        self._nested_collisions += collisions if hazards & NESTED_SETS else 0
+        require(self._nested_collisions <= _MAX_NESTED_COLLISIONS, _COLLIDE)
+        return 1
+
+    def fill(self, keys: Column, values: Column | None, batch_size: int) -> Any:
+        table: Any = set() if values is None else {}
+        for start in range(0, len(keys), batch_size):
+            place = slice(start, start + batch_size)
+            batch = keys[place]
             began = thread_time()
             hash(tuple(batch))  # A key with a slow hash earns more time.
             hashed = thread_time()
-            table.update(batch if values is None else zip(batch, values[start : start + _BATCH], strict=True))
+            table.update(batch if values is None else zip(batch, values[place], strict=True))
             self._charge(thread_time() - hashed, len(batch) * _SECONDS_PER_KEY, hashed - began)
         return table
 
     def _charge(self, spent: float, earned: float, hashing: float) -> None:
         self._allowance += earned + hashing * _HASHINGS_PER_KEY - spent
         self._longest = max(self._longest, spent)  # Forgiven, as the collector may have run.
-        require(self._allowance + self._longest > 0, "too many keys of a set or dict collide")
+        require(self._allowance + self._longest > 0, _COLLIDE)

@@ -11,7 +11,6 @@ from jido_actors._wire.codec._faults import Refusal, Unavailable, require, type_
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._names import reference
 from jido_actors._wire.codec._records import (
-    OPTIONAL_DICT,
     by_name,
     gained,
     other_attributes,
@@ -23,6 +22,7 @@ from jido_actors._wire.codec._records import (
 if TYPE_CHECKING:
     from jido_actors._wire.codec._reader import Reader
 
+_OPTIONAL_DICT = frozenset({dict, type(None)})
 _STEPS = ["", ".model_extra", ".__pydantic_private__", ".__dict__"]
 _get_state = attrgetter("__dict__")
 _get_fields_set = attrgetter("__pydantic_fields_set__")
@@ -45,7 +45,7 @@ def split_models(writer: object, column: Column) -> Parts:
         Tag.MODEL,
         [reference(cls), names, cls.__pydantic_root_model__, sets],
         columns,
-        steps(names) + _STEPS,
+        steps(*names) + _STEPS,
     )
 
 
@@ -64,7 +64,7 @@ def build_models(
 ) -> Column:
     stored = by_name(names, columns, 4)
     numbers, extras, private, others = columns[-4:]
-    require(OPTIONAL_DICT.issuperset(map(type, extras + private)), "a model's extras are not a dict")
+    require(_OPTIONAL_DICT.issuperset(map(type, extras + private)), "a model's extras are not a dict")
     cls = reader.find_class(reference, Tag.MODEL)
     if cls is None:
         return stored["root"] if is_root else _as_dicts(names, columns[:-4], extras)
@@ -76,7 +76,7 @@ def build_models(
         set_all(models, "__pydantic_extra__", extras)
         set_all(models, "__pydantic_private__", private)
     if cls.__private_attributes__:
-        set_all(models, "__pydantic_private__", [_with_private_defaults(cls, held or {}) for held in private])
+        set_all(models, "__pydantic_private__", map(_with_private_defaults, repeat(cls), states, private))
     restore_attributes(models, others)
     return models
 
@@ -114,10 +114,11 @@ def _fitted(cls: Any, policy: str | None, data: dict[str, Any]) -> tuple[dict[st
 
 def _fields_sets(cls: Any, sets: list[Any], numbers: Column, extras: Column) -> Column:
     # Cut down to the names that a model has, so that one long set cannot be copied for each of many.
+    stored, declared = [], []
     for names in sets:
         check_names(names)
-    stored = list(map(set, sets))
-    declared = [names.intersection(cls.__pydantic_fields__) for names in stored]
+        stored.append(set(names))
+        declared.append(stored[-1].intersection(cls.__pydantic_fields__))
     fields_sets = list(map(set.copy, map(declared.__getitem__, numbers)))
     if any(extras):
         for fields_set, number, more in zip(fields_sets, numbers, extras, strict=True):
@@ -125,13 +126,22 @@ def _fields_sets(cls: Any, sets: list[Any], numbers: Column, extras: Column) -> 
     return fields_sets
 
 
-def _with_private_defaults(cls: Any, held: dict[str, Any]) -> dict[str, Any]:
+def _with_private_defaults(cls: Any, state: dict[str, Any], held: dict[str, Any] | None) -> dict[str, Any]:
     from pydantic_core import PydanticUndefined
 
+    held = held or {}
     for name, attribute in cls.__private_attributes__.items():
         if name not in held:
-            factory = attribute.default_factory
-            default = attribute.get_default() if factory is None else factory()
+            default = _private_default(attribute, state | held)
             if default is not PydanticUndefined:
                 held[name] = default
     return held
+
+
+def _private_default(attribute: Any, earlier: dict[str, Any]) -> Any:
+    factory = attribute.default_factory
+    if factory is None:
+        return attribute.get_default()
+    return (
+        factory(earlier) if getattr(attribute, "default_factory_takes_validated_data", False) else factory()
+    )

@@ -52,7 +52,7 @@ def has_blob(column: Column) -> bool:
     return _longest(bytes, column) >= BLOB_SIZE
 
 
-def _longest(cls: type, column: Column) -> int:
+def _longest(cls: Any, column: Column) -> int:
     return max([len(value) for value in column if type(value) is cls], default=0)
 
 

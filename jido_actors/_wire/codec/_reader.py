@@ -16,7 +16,7 @@ from jido_actors._wire.codec._format import (
     Column,
     Tag,
 )
-from jido_actors._wire.codec._hashing import FloodGuard
+from jido_actors._wire.codec._hashing import FloodGuard, hazards_of
 from jido_actors._wire.codec._kinds import BUILDERS
 from jido_actors._wire.codec._names import class_tag, loaded_class, shown
 from jido_actors._wire.codec._native import height, read_extension, unpack
@@ -68,7 +68,7 @@ class Reader:
 
     degraded = False  # Whether plain data has stood in for a class.
     has_long_integers = False
-    keys_hold_decimals = False  # Whether the first column of the node being built holds one, at any depth.
+    key_hazards = 0  # Those of the first column of the node being built.
     errors = 0  # How many errors this is within. Within one, nothing fails for want of a class.
     _guard: FloodGuard | None = None
 
@@ -118,11 +118,11 @@ class Reader:
         if self.inert and any(node[0] > LAST_BUILTIN_TAG and node[0] in BUILDERS for node in nodes):
             raise NotInert
         allowance = VALUES_PER_BYTE * len(data)
-        stack: list[tuple[Column, int, bool]] = []  # A column, its height, and whether it holds a Decimal.
+        stack: list[tuple[Column, int, int]] = []  # A column, its height, and its hazards as keys.
         for tag, arity, *header in nodes:
             if tag == Tag.NATIVE:
                 (column,) = header
-                entry = column, height(column), False
+                entry = column, height(column), 0
             else:
                 entry = self._run(tag, arity, header, stack)
             allowance -= len(entry[0])
@@ -132,27 +132,27 @@ class Reader:
         (((value,), _, _),) = stack
         return value
 
-    def _run(self, tag: int, arity: int, header: list[Any], stack: list[Any]) -> tuple[Column, int, bool]:
+    def _run(self, tag: int, arity: int, header: list[Any], stack: list[Any]) -> tuple[Column, int, int]:
         if tag not in BUILDERS:
             raise CodecError("malformed data: an unknown tag. A newer version may have written it")
-        columns, below, decimals = [], 0, tag == Tag.DECIMAL
+        columns, below, hazards = [], 0, 0
         for _ in range(1 if arity < 0 else arity):
-            column, levels, self.keys_hold_decimals = stack.pop()
+            column, levels, self.key_hazards = stack.pop()
             columns.append(column)
             below = levels if levels > below else below
-            decimals |= self.keys_hold_decimals
+            hazards |= self.key_hazards
         columns.reverse()
         if arity < 0:
             rows, odd = divmod(len(column), -arity)
             require(rows and not odd, "uneven columns")
-            columns = [column[start : start + rows] for start in range(0, len(column), rows)]
+            columns = list(map(list, zip(*[iter(column)] * rows, strict=True)))
         try:
             built = BUILDERS[tag](self, columns, *header)
         except Unavailable as lack:
             if not self.errors:
                 raise
             built = [f"<{lack.type_name}>"] * len(columns[0] if columns else header[0])
-        return built, below + (tag in NESTING), decimals
+        return built, below + (tag in NESTING), hazards_of(tag, hazards)
 
     def _extension(self, code: int, data: bytes) -> int:
         self.has_long_integers |= len(data) > _LONG_INTEGER_BYTES

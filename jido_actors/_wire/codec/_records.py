@@ -9,11 +9,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from itertools import repeat
-from operator import itemgetter
-from types import MemberDescriptorType
+from operator import countOf, itemgetter
+from types import MemberDescriptorType, NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jido_actors._wire.codec._containers import check_names, dict_rows
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 _HEAP_TYPE = 1 << 9
 _NOT_STATE = frozenset({"__orig_class__", "__pydantic_private__", "__pydantic_extra__"})
-OPTIONAL_DICT = frozenset({dict, type(None)})
 
 
 class Uneven(Exception):
@@ -36,7 +34,8 @@ class Uneven(Exception):
         self.keys = keys
 
 
-def steps(names: Iterable[str]) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def steps(*names: str) -> list[str]:
     return [f".{name}" for name in names]
 
 
@@ -53,10 +52,9 @@ def _is_cache(cls: type, name: str) -> bool:
 
 
 def restore_attributes(instances: Column, others: Column) -> None:
-    require(OPTIONAL_DICT.issuperset(map(type, others)), "bad attributes")
-    if any(others):
+    if countOf(map(type, others), NoneType) < len(others):
         for instance, attributes in zip(instances, others, strict=True):
-            for name, value in (attributes or {}).items():
+            for name, value in dict.items({} if attributes is None else attributes):
                 require(type(name) is str, "a name is not text")
                 object.__getattribute__(instance, "__dict__").setdefault(name, value)
 
@@ -72,7 +70,7 @@ def gained(cls: type, name: str) -> Unavailable:
 
 
 def set_all(instances: Column, name: str, values: Iterable[Any]) -> None:
-    deque(map(object.__setattr__, instances, repeat(name), values), 0)
+    any(map(object.__setattr__, instances, repeat(name), values))
 
 
 def split_named_tuples(writer: object, column: Column) -> Parts:
@@ -84,7 +82,7 @@ def split_named_tuples(writer: object, column: Column) -> Parts:
         other_attributes(cls, list(map(vars, column)), ()) if cls.__dictoffset__ else [None] * len(column)
     )
     header = [reference(cls), list(cls._fields)]
-    return Tag.NAMED_TUPLE, header, [*fields, others], steps([*cls._fields, "__dict__"])
+    return Tag.NAMED_TUPLE, header, [*fields, others], steps(*cls._fields, "__dict__")
 
 
 def build_named_tuples(reader: Reader, columns: list[Column], reference: Any, names: list[str]) -> Column:
@@ -111,7 +109,6 @@ class _Layout(NamedTuple):
     """Where a dataclass keeps its state."""
 
     names: tuple[str, ...]  # Its fields, then any other slots.
-    steps: list[str]
     slots: dict[str, Any]
     defaults: dict[str, Callable[[], Any]]
     may_be_unset: frozenset[str]
@@ -129,7 +126,7 @@ def _layout(cls: Any) -> _Layout:
     managed = {name for name in names if name not in slots and hasattr(type(attributes.get(name)), "__set__")}
     defaults = {field.name: default for field in fields if (default := _default(cls, field))}
     required = {field.name for field in fields if field.init} - managed
-    return _Layout(names, steps([*names, "__dict__"]), slots, defaults, frozenset(names) - required)
+    return _Layout(names, slots, defaults, frozenset(names) - required)
 
 
 def _default(cls: type, field: dataclasses.Field[Any]) -> Callable[[], Any] | None:
@@ -142,19 +139,19 @@ def _default(cls: type, field: dataclasses.Field[Any]) -> Callable[[], Any] | No
 
 
 def split_dataclasses(writer: object, column: Column) -> Parts:
-    cls = type(column[0])
+    cls: Any = type(column[0])
     layout = _layout(cls)
-    states = list(map(vars, column)) if cls.__dictoffset__ else [{}] * len(column)
-    names, path = list(layout.names), layout.steps
+    states: Column = list(map(vars, column)) if cls.__dictoffset__ else [{}] * len(column)
+    names = list(layout.names)
     unset: tuple[str, ...] = ()
     try:
         fields = [_field(layout, name, column, states) for name in names]
     except (AttributeError, KeyError):
         unset = _unset_in_all(layout, column, states)
         names = [name for name in names if name not in unset]
-        fields, path = [_field(layout, name, column, states) for name in names], steps([*names, "__dict__"])
+        fields = [_field(layout, name, column, states) for name in names]
     others = other_attributes(cls, states, [name for name in names if name not in layout.slots])
-    return Tag.DATACLASS, [reference(cls), names, list(unset)], [*fields, others], path
+    return Tag.DATACLASS, [reference(cls), names, list(unset)], [*fields, others], steps(*names, "__dict__")
 
 
 def _field(layout: _Layout, name: str, instances: Column, states: Column) -> Column:
@@ -194,7 +191,7 @@ def build_dataclasses(
             stored[name] = [layout.defaults[name]() for _ in others]
     instances = list(map(object.__new__, repeat(cls, len(others))))
     for name, slot in layout.slots.items():
-        deque(map(slot.__set__, instances, stored.pop(name, ())), 0)
+        any(map(slot.__set__, instances, stored.pop(name, ())))
     if in_dict := [name for name in layout.names if name in stored]:
         set_all(instances, "__dict__", dict_rows(in_dict, [stored[name] for name in in_dict], len(others)))
     restore_attributes(instances, others)

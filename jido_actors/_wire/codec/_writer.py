@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gc import get_referents
 from itertools import chain
+from operator import countOf
 from typing import Any
 
 from jido_actors._wire.codec._audit import TOO_DEEP, Audit
@@ -26,7 +27,7 @@ from jido_actors._wire.codec._native import ATOMS, NATIVE, SCALARS, has_blob, na
 from jido_actors._wire.codec._outcomes import Trail
 from jido_actors._wire.codec._records import Uneven
 
-_SMALL = 2048  # Up to this many values, bare msgpack is faster than columns.
+_SMALL = 512  # Up to this many values, bare msgpack is faster than columns.
 _LONG = 32
 _UNAUDITED = 1 << 24
 _START = bytes([PROGRAM])
@@ -122,7 +123,7 @@ class Writer:
         while pending:
             column, self._depth, may_scan = pending.pop()
             built += len(column)
-            classes = set(map(type, column))
+            classes = _classes(column)
             parts = None
             if not classes <= ATOMS:
                 parts, may_scan = self._split(column, classes, may_scan)
@@ -144,7 +145,7 @@ class Writer:
         return nodes, built
 
     def _split(self, column: Column, classes: set[type], may_scan: bool) -> tuple[Parts | None, bool]:
-        """The parts of a column, or `None` if msgpack can have it. And whether long ones below may be scanned."""
+        """The parts of a column, or `None` if msgpack can have it, and `may_scan` for those below."""
         if classes <= SCALARS and (self._blobs is None or not has_blob(column)):
             return None, may_scan
         if classes <= NATIVE:
@@ -173,7 +174,7 @@ class Writer:
         return size is not None
 
     def _group_keys(self, column: Column) -> list[Any]:
-        """`None` for a value that stays in place. Others go by class, but a few long containers each alone."""
+        """`None` for a value that stays in place. Others go by class, but long containers among few alone."""
         keys: list[Any] = [None if cls in ATOMS else cls for cls in map(type, column)]
         if len(column) < _LONG or bytes in keys:
             for place, (cls, value) in enumerate(zip(keys, column, strict=True)):
@@ -182,6 +183,12 @@ class Writer:
                 elif (cls is list or cls is dict) and len(column) < _LONG <= len(value):
                     keys[place] = place
         return keys
+
+
+def _classes(column: Column) -> set[type]:
+    if len(column) >= _LONG and countOf(map(type, column), cls := type(column[0])) == len(column):
+        return {cls}  # Counting is a quarter faster than filling a set.
+    return set(map(type, column))
 
 
 def _grouped(column: Column, keys: list[Any]) -> Parts:
