@@ -46,9 +46,9 @@ def json_path(path: Path) -> str:
 def suggestion(name: object, known: Iterable[object]) -> str:
     if not isinstance(name, str):
         return ""
-    names = (each for each in known if isinstance(each, str) and len(each) <= _LONGEST_NAME)
-    close = difflib.get_close_matches(name[:_LONGEST_NAME], names, n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
+    names = {each.lower(): each for each in known if isinstance(each, str) and len(each) <= _LONGEST_NAME}
+    close = difflib.get_close_matches(name[:_LONGEST_NAME].lower(), names, n=1)
+    return f"; did you mean {names[close[0]]!r}?" if close else ""
 
 
 class Faults:

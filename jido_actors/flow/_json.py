@@ -22,6 +22,7 @@ MAX_LENGTH = 2**24
 _SUBJECT = "the Flow document"
 _TOO_MANY = f"more than {MAX_NODES:,} nodes"
 _LINE_WIDTH = 100
+_EXCERPT = 20
 # A string, with the colon after it if it is a key; a bracket; or a bare value.
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?(\s*+:)?|[][{}]|[^][{}\s,:"]++', re.DOTALL)
 
@@ -72,6 +73,9 @@ def _parse(text: str | bytes, faults: Faults) -> Any:
             faults.add(None, f"expected JSON as str or bytes, not {type(text).__name__}")
         faults.raise_any(_SUBJECT)
         document = json.loads(text.removeprefix("\ufeff"), object_pairs_hook=to_dict)
+    except json.JSONDecodeError as error:
+        rest = error.doc[error.pos : error.pos + _EXCERPT]
+        faults.add(None, f"not valid JSON: {error}, at {brief(rest) if rest else 'the end of the text'}")
     except ValueError as error:
         faults.add(None, f"not valid JSON: {error}")
     faults.raise_any(_SUBJECT)

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from jido_actors.flow._components import KINDS, ON_ERROR, Case, Component
+from jido_actors.flow._components import KINDS, ON_ERROR, Case
 from jido_actors.flow._expressions import OPERAND_COUNTS, SOURCES
 from jido_actors.flow._reader import FLOW_KEYS, keys_of
 from jido_actors.flow._writer import VERSION
@@ -66,7 +66,7 @@ def _object(keys: Mapping[str, bool], **fixed: Any) -> dict[str, Any]:
     }
 
 
-def _part(cls: type[Component | Case], **fixed: Any) -> dict[str, Any]:
+def _part(cls: type, **fixed: Any) -> dict[str, Any]:
     return {"description": inspect.getdoc(cls), **_object(keys_of(cls), **fixed)}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from jido_actors.flow._check import Checker
-from jido_actors.flow._components import KINDS, Case, Component, Step
+from jido_actors.flow._components import KINDS, Case, Step
 from jido_actors.flow._definition import MAX_DEPTH
 from jido_actors.flow._expressions import OPERAND_COUNTS, SOURCES, Operation, Reference, is_key
 from jido_actors.flow._faults import Faults, Path, brief
@@ -27,7 +27,7 @@ _UNREADABLE = Reference("input")  # Stands in for a value that was at fault.
 
 
 @functools.cache
-def keys_of(cls: type[Component | Case]) -> dict[str, bool]:
+def keys_of(cls: type[Any]) -> dict[str, bool]:
     return {
         field.name: field.default is field.default_factory is dataclasses.MISSING
         for field in dataclasses.fields(cls)
@@ -114,6 +114,8 @@ class Reader:
                 entries[key] = self._value(given, (path, key), 0)
             elif key == "flow":
                 entries[key] = self.subflow(given, (path, key))
+            elif key == "max_iterations" and type(given) is float and given.is_integer():
+                entries[key] = int(given)  # JSON does not tell 5.0 from 5.
             elif key == "cases":
                 entries[key] = self._each(functools.partial(self._part, Case), given, (path, key))
         return cls(**entries)
