@@ -1,0 +1,102 @@
+"""Copies for an Action that runs in the host's own process."""
+
+from __future__ import annotations
+
+import array
+import collections
+import copy
+import enum
+import sys
+import types
+from typing import Any
+
+from jido_actors._action.targets import is_model
+from jido_actors._wire.code.faults import attributes_of
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_HOLDERS = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap)
+_CONTAINERS = (dict, list, set, collections.deque)
+_MODEL_STATE = ("__dict__", "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__")
+
+
+def isolate(value: Any) -> Any:
+    """A copy in which data is new, and live things (connections, locks, unknown objects) are the same."""
+    if type(value) is dict and _ATOMS.issuperset(map(type, value.values())):
+        return value.copy()
+    return _Copier().finish(value)
+
+
+class _Copier:
+    """Makes each copy shallow at first and fills it later, so that neither cycles nor depth matter."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, Any] = {}
+        self._begun: list[tuple[Any, Any]] = []  # It also keeps the originals, and so their ids.
+
+    def finish(self, value: Any) -> Any:
+        result = self._begin(value)
+        for original, made in self._begun:  # It grows meanwhile.
+            self._fill(original, made)
+        return result
+
+    def _begin(self, value: Any) -> Any:
+        if type(value) in _ATOMS:
+            return value
+        made = self._copies.get(id(value))
+        if made is None:
+            made = self._tuple(value) if issubclass(type(value), tuple) else _shallow(value)
+            self._copies[id(value)] = made
+            if made is not value:
+                self._begun.append((value, made))
+        return made
+
+    def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
+        items = list(map(self._begin, value))
+        is_plain = type(value) is tuple or hasattr(value, "_fields")
+        if not is_plain or all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return tuple.__new__(type(value), items)
+
+    def _fill(self, original: Any, made: Any) -> None:
+        """Keys and the members of sets are hashable, so they are taken not to change."""
+        begin = self._begin
+        if isinstance(made, dict):
+            for key, item in dict.items(original):
+                if type(item) not in _ATOMS:
+                    dict.__setitem__(made, key, begin(item))
+        elif isinstance(made, list):
+            list.__setitem__(made, slice(None), map(begin, original))
+        elif isinstance(made, collections.deque):
+            made.clear()
+            made.extend(map(begin, original))
+        elif _is_array(made) and made.dtype == object:
+            for index in range(made.size):
+                made.flat[index] = begin(original.flat[index])
+        if is_model(made):
+            for name in _MODEL_STATE:
+                object.__setattr__(made, name, begin(getattr(original, name, None)))
+        elif type(made) not in _CONTAINERS and not _is_array(made):
+            for name, item in attributes_of(original).items():
+                object.__setattr__(made, name, begin(item))
+
+
+def _shallow(value: Any) -> Any:
+    """A copy to be filled, or `value` itself if it is not data."""
+    kind: Any = type(value)
+    if kind in _CONTAINERS:
+        return value.copy()
+    if issubclass(kind, enum.Enum):
+        return value
+    if is_model(value):
+        return object.__new__(kind)
+    if _is_array(value):
+        return value.copy(order="K")
+    is_record = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
+    if is_record or issubclass(kind, (*_CONTAINERS, *_HOLDERS, bytearray, array.array)):
+        return copy.copy(value)
+    return value
+
+
+def _is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and issubclass(type(value), numpy.ndarray)

@@ -1,0 +1,76 @@
+"""The global names that code and quoted annotations use."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import sys
+import types
+import typing
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+_GLOBAL_OPERATIONS = {
+    "LOAD_GLOBAL",
+    "STORE_GLOBAL",
+    "DELETE_GLOBAL",
+    "LOAD_NAME",
+    "LOAD_FROM_DICT_OR_GLOBALS",
+}
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested_code(constant)
+
+
+def global_names(code: types.CodeType) -> tuple[str, ...]:
+    steps = (step for part in nested_code(code) for step in dis.get_instructions(part))
+    names = dict.fromkeys(step.argval for step in steps if step.opname in _GLOBAL_OPERATIONS)
+    return tuple(name for name in names if name not in ("__builtins__", "__annotations__"))
+
+
+def submodules(module: types.ModuleType, attributes: frozenset[str]) -> Iterator[types.ModuleType]:
+    """The loaded submodules that code may reach as attributes, as in `concurrent.futures.wait`."""
+    for name in sorted(attributes & vars(module).keys()):
+        child = vars(module)[name]
+        if isinstance(child, types.ModuleType) and child is sys.modules.get(f"{module.__name__}.{name}"):
+            yield child
+            yield from submodules(child, attributes)
+
+
+def quoted_names(annotations: Iterable[Any]) -> Iterator[str]:
+    for annotation in annotations:
+        if isinstance(annotation, str):
+            yield from _names_in_text(annotation)
+        elif isinstance(annotation, typing.ForwardRef):
+            yield from _names_in_text(annotation.__forward_arg__)
+        elif isinstance(annotation, list):
+            yield from quoted_names(annotation)
+        elif not isinstance(annotation, type) and typing.get_origin(annotation) not in (None, typing.Literal):
+            yield from quoted_names(getattr(annotation, "__args__", ()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in_text(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(_names_in_tree(ast.parse(text.lstrip("* "), mode="eval"), is_type=True))
+    except (SyntaxError, ValueError):
+        return ()
+
+
+def _names_in_tree(node: ast.AST, is_type: bool) -> Iterator[str]:
+    """A string names something only where a type is expected: not in `Literal["data"]`, nor in a call."""
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str) and is_type:
+        yield from _names_in_text(node.value)
+    elif isinstance(node, ast.Call) or (
+        isinstance(node, ast.Subscript) and ast.unparse(node.value).endswith("Literal")
+    ):
+        is_type = False
+    for child in ast.iter_child_nodes(node):
+        yield from _names_in_tree(child, is_type)
