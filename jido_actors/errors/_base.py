@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from jido_actors.errors._bounded import Bounded, bounded_error
@@ -21,6 +22,17 @@ class JidoError(Bounded, Exception):
         super().__init__(message)
         self.message = message if isinstance(message, str) else str(message)
         self.details = dict(details or {})
+
+    # In case `__init__` never runs, as in `class Refused(ValueError, JidoError)`.
+    @cached_property
+    def message(self) -> str:  # type: ignore[override]
+        """What went wrong, for a person to read."""
+        return BaseException.__str__(self)
+
+    @cached_property
+    def details(self) -> dict[str, Any]:  # type: ignore[override]
+        """What went wrong, for a program to read."""
+        return {}
 
     @property
     def retryable(self) -> bool:
@@ -45,10 +57,10 @@ class JidoError(Bounded, Exception):
         return json.dumps(self.to_dict(), allow_nan=False)
 
     def with_details(self, **details: Any) -> Self:
-        """A copy of this error, with its class and cause, that has `details` added."""
+        """A copy of this error, with its class, cause and traceback, that has `details` added."""
         error: Self = rebuild(self.__class__, self.message, {**self.details, **details}, vars(self))
         error.__cause__ = self.__cause__
-        return error
+        return error.with_traceback(self.__traceback__)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return rebuild, (self.__class__, self.message, self.details, vars(self))
@@ -70,9 +82,17 @@ def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
+def _layouts(cls: Any) -> Iterator[Any]:
+    """The bases that decide an instance's layout, such as `OSError` in `class E(JidoError, OSError)`."""
+    while cls is not None:
+        yield cls
+        cls = cls.__base__
+
+
 def rebuild(cls: type[Any], message: str, details: dict[str, Any], attributes: Mapping[str, Any]) -> Any:
     """Make an error without its `__init__`, whose signature a user's subclass may have changed."""
-    error = Exception.__new__(cls)
+    builtin = next(base for base in _layouts(cls) if base.__module__ == "builtins")
+    error = builtin.__new__(cls)
     error.args = (message,)
     vars(error).update(attributes, message=message, details=details)
     return error

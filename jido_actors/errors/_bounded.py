@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import decimal
 import enum
@@ -9,8 +10,7 @@ import itertools
 import math
 import pathlib
 import uuid
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter, deque
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -58,18 +58,20 @@ def bounded_text(text: str) -> str:
 
 
 class _Conversion:
-    def __init__(self) -> None:
+    def __init__(self, orders: dict[tuple[int, int], list[Any]] | None = None) -> None:
         self._values_left = MAX_VALUES
+        # Sorting a container converts its items. Without this memo, each level would double the work.
+        self._orders = {} if orders is None else orders
 
     def error(self, error: Bounded, depth: int) -> dict[str, Any]:
         self._values_left -= 3
         try:
-            message = bounded_text(error.message)
+            kind, message = bounded_text(error.type), bounded_text(error.message)
             details = self._value(error.details, depth, error._cause_keys, is_cause=False)
             retryable = error.retryable is True
-        except Exception:  # A subclass skipped `__init__`, or another thread is changing the details.
-            message, details, retryable = label(error), {}, False
-        return {"type": error.type, "message": message, "details": details, "retryable": retryable}
+        except Exception:  # A subclass broke a field, or another thread is changing the details.
+            kind, message, details, retryable = str(_scalar(type(error).type)), label(error), {}, False
+        return {"type": kind, "message": message, "details": details, "retryable": retryable}
 
     def _value(self, value: Any, depth: int, cause_keys: frozenset[str], *, is_cause: bool) -> Any:
         self._values_left -= 1
@@ -87,27 +89,43 @@ class _Conversion:
         return self._sequence(value, depth + 1, is_cause)
 
     def _mapping(self, value: Any, depth: int, cause_keys: frozenset[str], is_cause: bool) -> dict[str, Any]:
-        pairs = dict.items(value) if isinstance(value, dict) else value.items()
+        named = self._named(value, depth)
         result: dict[str, Any] = {}
-        # Sorted, so that equal mappings give the same text whatever order they were built in.
-        named = sorted(((str(_scalar(key)), item) for key, item in pairs), key=lambda pair: pair[0])
         self._values_left -= 1  # Room for the marker.
         for name, item in named[: _room(len(named))]:
             if self._values_left < 1:
                 break
-            unique = name if name not in result else bounded_text(f"{len(result)}:{name}")
-            result[unique] = self._value(item, depth, frozenset(), is_cause=is_cause or name in cause_keys)
+            shown = self._value(item, depth, frozenset(), is_cause=is_cause or name in cause_keys)
+            result[_unused(name, result)] = shown
         if len(result) < len(named):
-            result[TRUNCATED] = len(named) - len(result)
+            result[_unused(TRUNCATED, result)] = len(named) - len(result)
         else:
             self._values_left += 1
         return result
 
+    def _named(self, mapping: Any, depth: int) -> list[tuple[str, Any]]:
+        """Sorted, so that equal mappings give the same text whatever order they were built in."""
+        if (id(mapping), depth) not in self._orders:
+            pairs = dict.items(mapping) if issubclass(type(mapping), dict) else mapping.items()
+            named = [(str(_scalar(key)), item) for key, item in pairs]
+            uses = Counter(name for name, _ in named)
+            named.sort(key=lambda pair: (pair[0], uses[pair[0]] > 1 and self._order(pair[1], depth)))
+            self._orders[id(mapping), depth] = named
+        return self._orders[id(mapping), depth]
+
+    def _members(self, members: Any, base: Any, depth: int) -> list[Any]:
+        if (id(members), depth) not in self._orders:
+            ordered = sorted(base.__iter__(members), key=lambda item: self._order(item, depth))
+            self._orders[id(members), depth] = ordered
+        return self._orders[id(members), depth]
+
+    def _order(self, item: object, depth: int) -> tuple[int, float, str]:
+        shown = _Conversion(self._orders)._value(item, depth, frozenset(), is_cause=True)
+        return (0, shown, repr(shown)) if isinstance(shown, int | float) else (1, 0, repr(shown))
+
     def _sequence(self, value: Any, depth: int, is_cause: bool) -> list[Any]:
-        base: Any = next(cls for cls in (list, tuple, deque, set, frozenset) if isinstance(value, cls))
-        items: Iterable[Any] = base.__iter__(value)
-        if base in (set, frozenset):
-            items = sorted(items, key=_order)
+        base: Any = next(cls for cls in (list, tuple, deque, set, frozenset) if issubclass(type(value), cls))
+        items = self._members(value, base, depth) if base in (set, frozenset) else base.__iter__(value)
         size = base.__len__(value)
         result = []
         self._values_left -= 1  # Room for the marker.
@@ -126,9 +144,10 @@ def _room(size: int) -> int:
     return size if size <= MAX_ITEMS else MAX_ITEMS - 1
 
 
-def _order(item: object) -> tuple[int, float | str]:
-    shown = _Conversion()._value(item, MAX_DEPTH - 4, frozenset(), is_cause=False)
-    return (0, shown) if isinstance(shown, int | float) else (1, repr(shown))
+def _unused(name: str, taken: dict[str, Any]) -> str:
+    """Different keys, such as `1` and `"1"`, can have the same text."""
+    numbered = (bounded_text(f"{number}:{name}") for number in itertools.count(2))
+    return next(unique for unique in itertools.chain([name], numbered) if unique not in taken)
 
 
 def _scalar(value: Any) -> Any:
@@ -147,5 +166,6 @@ def _scalar(value: Any) -> Any:
     if cls is bytes or cls is bytearray:
         return bounded_text(value[: MAX_STRING_BYTES + 1].decode(errors="backslashreplace"))
     if cls in _SHOWN_AS_TEXT:
-        return bounded_text(str(value))
+        with contextlib.suppress(Exception):  # A time asks its zone, which may be the user's code.
+            return bounded_text(str(value))
     return label(value)

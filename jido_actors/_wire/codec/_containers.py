@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from gc import get_referents
 from itertools import accumulate, chain, islice, pairwise, repeat
 from operator import countOf, iadd, itemgetter
 from typing import TYPE_CHECKING, Any
 
 from jido_actors._wire.codec._faults import NotInert, Refusal, require
 from jido_actors._wire.codec._format import FEW, MAX_NATIVE_KEYS, Column, Parts, Tag
+from jido_actors._wire.codec._native import contents
 from jido_actors._wire.codec._plain import becomes_dict
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def split_dict_rows(writer: Writer, column: Column) -> Parts | None:
     writer.expect(count)
     if list(islice(chain.from_iterable(column), count + 1)) != keys * len(column):
         return None
-    if len(get_referents(*column)) != count:  # It lists a dict's keys too, unless each is exactly a `str`.
+    if len(contents(*column)) != count:  # It lists a dict's keys too, unless each is exactly a `str`.
         return None
     return Tag.DICT_ROWS, [keys], [list(map(itemgetter(key), column)) for key in keys], None
 

@@ -22,6 +22,8 @@ _COLLIDE = "too many keys of a set or dict collide"
 def hazards_of(tag: int, below: int) -> int:
     if tag == Tag.FROZENSET:
         return below | (NESTED_SETS if below & SETS else SETS)
+    if tag == Tag.ERROR:  # `Err` compares details, which may hold anything.
+        return DECIMALS | SETS | NESTED_SETS
     return below | DECIMALS if tag == Tag.DECIMAL else below
 
 

@@ -24,11 +24,28 @@ _UNCHECKED_SIZE = 2048
 _idle_packers: list[Any] = []
 
 
+class _Probe:
+    def __init__(self) -> None:
+        self.attribute = ...
+
+
+def _contents_of_copies(*values: Any) -> Column:
+    return get_referents(*[value.copy() if type(value) is dict else value for value in values])
+
+
+def _sees_attributes(instance: _Probe) -> bool:
+    return ... in get_referents(vars(instance))
+
+
+# All that some lists and dicts hold, in one C call: items, values, and the keys of a dict that has any key
+# but an exact `str`. Python 3.13's collector sees nothing in an instance's `__dict__`, only in a copy of it.
+contents: Callable[..., Column] = get_referents if _sees_attributes(_Probe()) else _contents_of_copies
+
+
 def native_size(level: Column, room: int, budget: int, apart: bool) -> int | None:
     """How many values lie below `level`, if msgpack keeps them all, within `room` levels and `budget`.
 
     `strict_types` is not enough: msgpack takes a bytearray for bytes, and a user's `ExtType` for ours.
-    The collector lists what a whole level holds in one C call, with any dict key that is no `str`.
     """
     size = 0
     for _ in range(room if room < _MAX_SCAN_DEPTH else _MAX_SCAN_DEPTH):
@@ -40,7 +57,7 @@ def native_size(level: Column, room: int, budget: int, apart: bool) -> int | Non
         # One long list may be here many times over. Strings count too, hence the slack.
         if len(level) > 64 and sum(map(length_hint, level)) > 16 * budget:
             return None
-        below = get_referents(*level)
+        below = contents(*level)
         size += len(below)
         if size > budget or (len(below) > MAX_NATIVE_KEYS and _longest(dict, level) > MAX_NATIVE_KEYS):
             return None

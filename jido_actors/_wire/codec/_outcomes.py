@@ -92,15 +92,22 @@ def write_error(writer: Writer, error: JidoError) -> bytes:
 
 
 def _bare_data(error: JidoError) -> dict[str, Any]:
-    message, lineage = vars(error).get("message"), vars(error).get("_lineage")
+    lineage = vars(error).get("_lineage")
     return {
         "classes": [reference(cls) for cls in bases(type(error)) if JidoError in bases(cls)],
-        "message": str.__str__(message) if isinstance(message, str) else label(error),
+        "message": _message(error),
         "details": {},
         "attributes": {},
         "lineage": [name for name in lineage if type(name) is str] if type(lineage) is tuple else [],
         "traceback": "",
     }
+
+
+def _message(error: JidoError) -> str:
+    try:
+        return str.__str__(error.message)
+    except Exception:
+        return label(error)
 
 
 def error_data(writer: Writer, error: JidoError) -> dict[str, Any]:
@@ -110,7 +117,7 @@ def error_data(writer: Writer, error: JidoError) -> dict[str, Any]:
         own = {name: value for name, value in vars(error).items() if _is_attribute(name)}
         data["attributes"] = _crossable(writer, own, 0)
         data["details"] = _crossable(writer, dict(error.details), 0)
-    except Exception:  # A subclass skipped `__init__`, or another thread is changing the details.
+    except Exception:  # A subclass broke a field, or another thread is changing the details.
         pass
     return data
 
@@ -152,7 +159,10 @@ def _crossable_key(writer: Writer, key: Any, depth: int) -> Any:
 def build_errors(reader: Reader, columns: list[Column], encoded: list[bytes]) -> Column:
     require(reader.errors <= MAX_NESTED_ERRORS + 1, "errors are nested too deeply")
     require(set(map(type, encoded)) == {bytes}, "an error is not bytes")
-    return [read_error(reader.for_error(), data) for data in encoded]
+    inner = reader.for_error()
+    built = [read_error(inner, data) for data in encoded]
+    reader.has_long_integers |= inner.has_long_integers
+    return built
 
 
 def read_error(reader: Reader, data: bytes | memoryview) -> JidoError:
@@ -191,6 +201,8 @@ def _may_set(cls: type, name: Any, value: Any) -> bool:
     """Data may not hide a method, nor anything that the library itself reads from an error."""
     if name == "__notes__":
         return type(value) is list and set(map(type, value)) <= {str}
+    if name == "type":  # A user's class may set it for each error.
+        return type(value) is str and cls.__module__ != errors.__name__
     if not _is_attribute(name) or hasattr(JidoError, name):
         return False
     return not callable(getattr(cls, name, None))

@@ -11,7 +11,11 @@ from jido_actors.errors._base import WorkerTraceback
 MAX_TRACEBACK = 32 * 1024
 _MAX_PIECE = 8 * 1024
 _MAX_LINKS = 64
-_LIBRARY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+# What stands between a worker and the user's function.
+_PLUMBING = (
+    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,
+    os.path.join(os.path.dirname(traceback.__file__), "asyncio", ""),
+)
 
 
 def traceback_text(error: BaseException) -> str:
@@ -22,6 +26,8 @@ def traceback_text(error: BaseException) -> str:
     try:
         if isinstance(origin, WorkerTraceback):
             return _shortened(origin.args[0], MAX_TRACEBACK)
+        if origin is error and error.__cause__ is None and _raised_by_library(error):
+            return ""
         report = traceback.TracebackException.from_exception(origin, lookup_lines=False)
         _trim(report)
         return _shortened("".join(_shortened(piece, _MAX_PIECE) for piece in report.format()), MAX_TRACEBACK)
@@ -29,10 +35,15 @@ def traceback_text(error: BaseException) -> str:
         return ""
 
 
+def _raised_by_library(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return all(frame.f_code.co_filename.startswith(_PLUMBING) for frame, _ in frames)
+
+
 def _trim(report: traceback.TracebackException) -> None:
     """Start each traceback at the user's code. One that is all ours is our fault, and stays whole."""
     for _ in range(_MAX_LINKS):
-        frames = list(itertools.dropwhile(lambda frame: frame.filename.startswith(_LIBRARY), report.stack))
+        frames = list(itertools.dropwhile(lambda frame: frame.filename.startswith(_PLUMBING), report.stack))
         if frames:
             report.stack[:] = frames
         earlier = report.__cause__ or report.__context__

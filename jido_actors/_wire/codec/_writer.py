@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gc import get_referents
 from itertools import chain
 from operator import countOf
 from typing import Any
@@ -23,7 +22,7 @@ from jido_actors._wire.codec._format import (
     Tag,
 )
 from jido_actors._wire.codec._kinds import splitter_for
-from jido_actors._wire.codec._native import ATOMS, NATIVE, SCALARS, has_blob, native_size, pack
+from jido_actors._wire.codec._native import ATOMS, NATIVE, SCALARS, contents, has_blob, native_size, pack
 from jido_actors._wire.codec._outcomes import Trail
 from jido_actors._wire.codec._records import Uneven
 
@@ -45,7 +44,7 @@ def encode(value: Any, blobs: list[Any] | None = None, *, root: str = "value", p
         return pack(value)
     if cls is dict or cls is list:
         if len(value) <= MAX_NATIVE_KEYS:
-            below = get_referents(value)
+            below = contents(value)
             if _all_atoms(map(type, below)):
                 return pack(value)
             if native_size(below, MAX_DEPTH, _SMALL, blobs is not None) is not None:

@@ -1,0 +1,339 @@
+"""Values keep their value and type, and what cannot cross is named."""
+
+import collections
+import datetime
+import enum
+import io
+import subprocess
+import sys
+import threading
+from fractions import Fraction
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jido_actors._action.results import Ok
+from jido_actors._wire.codec import (
+    CodecError,
+    NotInert,
+    decode,
+    decode_inert,
+    encode,
+    register_type,
+    registrations,
+)
+from tests.wire.codec_samples import (
+    BUILTINS,
+    OTHERS,
+    SAMPLES,
+    Box,
+    Colour,
+    Key,
+    Money,
+    Open,
+    Point,
+    Size,
+    User,
+    exactly,
+    there_and_back,
+)
+
+
+def kind(value):
+    return type(value).__name__
+
+
+def nested(depth, wrap, value=1):
+    for _ in range(depth):
+        value = wrap(value)
+    return value
+
+
+def failure(value, **options):
+    with pytest.raises(CodecError) as caught:
+        encode(value, **options)
+    return caught.value
+
+
+@pytest.mark.parametrize("value", SAMPLES, ids=kind)
+def test_a_value_is_the_same_alone_among_others_and_in_a_long_column(value):
+    for whole in (value, [value], {"a": value, "b": (1,)}, [value] * 40, [value, None, "x"] * 20):
+        assert exactly(there_and_back(whole)) == exactly(whole)
+
+
+def test_what_an_earlier_release_stored_still_opens():
+    """The file has a line for each sample. Never rewrite a line: add samples and lines at the end."""
+    lines = Path(__file__).with_name("codec_stored.hex").read_text().split()
+    assert exactly([decode(bytes.fromhex(line)) for line in lines]) == exactly(SAMPLES)
+
+
+def test_all_kinds_mix():
+    assert exactly(decode(memoryview(encode(SAMPLES * 3)))) == exactly(SAMPLES * 3)
+
+
+leaves = st.one_of(
+    *(st.none(), st.booleans(), st.integers(), st.floats(), st.complex_numbers(), st.binary(), st.uuids()),
+    st.text(st.characters(exclude_categories=())),
+    *(st.dates(), st.timedeltas(), st.fractions(), st.decimals(allow_nan=False), st.sampled_from(Colour)),
+    st.datetimes(timezones=st.none() | st.timezones()),
+    st.times(timezones=st.none() | st.timezones()),
+)
+keys = st.recursive(
+    leaves, lambda inner: st.tuples(inner, inner) | st.frozensets(inner) | inner.map(Key), max_leaves=4
+)
+values = st.recursive(
+    keys | st.integers(0, len(SAMPLES) - 1).map(lambda n: SAMPLES[n]),
+    lambda inner: st.one_of(
+        *(st.lists(inner), st.lists(inner).map(tuple), st.sets(keys), st.dictionaries(keys, inner)),
+        st.lists(st.fixed_dictionaries({"a": inner}, optional={"b": st.integers()})),
+        st.builds(lambda items, times: items * times, st.lists(inner, max_size=2), st.sampled_from([8, 33])),
+        *(inner.map(Box), inner.map(Point), inner.map(lambda name: User(name=name)), inner.map(Ok)),
+    ),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(values)
+def test_round_trips_keep_value_and_type(value):
+    assert exactly(there_and_back(value)) == exactly(value)
+
+
+@pytest.mark.parametrize(
+    "odd", [{"b": 2, "a": 1}, {"a": 1}, {"a": 1, "b": 2, "c": 3}, {"a": True, "b": 2.0}, None]
+)
+def test_one_odd_row_among_many_keeps_its_shape(odd):
+    rows = [{"a": 1, "b": 2} for _ in range(400)]
+    rows[200] = odd
+    assert exactly(there_and_back(rows)) == exactly(rows)
+
+
+@pytest.mark.parametrize("equal_keys", [("small", Size.SMALL), (1, True), (1, 1.0)])
+def test_rows_whose_keys_are_equal_but_of_other_types_keep_them(equal_keys):
+    usual, odd = equal_keys
+    rows = [{usual: 1}] * 300 + [{odd: 1}] + [{usual: 1}] * 300
+    assert exactly(there_and_back(rows)) == exactly(rows)
+
+
+def test_rows_that_are_instance_dicts_keep_their_values_whatever_order_they_were_set_in():
+    class Thing:
+        pass
+
+    first = Thing()
+    first.a, first.b = 1, 2
+    things = [Thing() for _ in range(600)]
+    for thing in things:
+        thing.b, thing.a = (2,), 1
+    assert there_and_back(list(map(vars, things))) == [{"b": (2,), "a": 1}] * 600
+
+
+def test_nothing_hides_in_an_instances_dict():
+    box = Box(bytearray(b"a"))
+    for value in (vars(box), [vars(box)], [vars(box)] * 600):
+        assert exactly(there_and_back(value)) == exactly(value)
+
+
+def test_a_value_that_packs_very_densely_still_opens():
+    value = [nested(30, lambda inner: (inner,), None)] * 2000
+    assert there_and_back(value) == value
+
+
+def test_large_honest_tables_pass_the_flood_guard():
+    for table in (
+        set(range(100_000)),
+        {2**n for n in range(3000)},
+        {(n, -1 - n % 2): n for n in range(5000)},
+    ):
+        assert there_and_back(table) == table
+
+
+class Text(str):
+    pass
+
+
+class Zone(datetime.tzinfo):
+    def utcoffset(self, moment):
+        return datetime.timedelta()
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *(object(), Text("a"), memoryview(b"a"), msgpack.Timestamp(1), len, User),
+        *(ValueError(), collections.defaultdict(lambda: 1), Fraction(2**40_000, 3), range(2)),
+        *(np.array([None]), np.array(["a"], "T"), np.zeros(1, [("a", "O")]), np.ma.array([1])),
+    ],
+    ids=kind,
+)
+@pytest.mark.parametrize("rows", [1, 1000])
+def test_what_cannot_cross_is_named_with_its_path_and_type(odd, rows):
+    error = failure({"rows": [{"a": 1}] * rows + [{"a": odd}]}, root="result")
+    assert error.path == f"result['rows'][{rows}]['a']"
+    assert error.type_name.endswith(kind(odd))
+    assert error.path in str(error) and error.type_name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("value", "path"),
+    [
+        (object(), "value"),
+        (User(name=[Box(Point(1, object()))]), "value.name[0].item.y"),
+        (Open(more=object()), "value.model_extra['more']"),
+        ({object(): 1}, "value<key>"),
+        ({"{}": {object()}}, "value['{}']<member>"),
+        (Ok(1, [object()]), "value.extras[0]"),
+        (Money(object()), "value<encoded>"),
+        (datetime.datetime(2024, 1, 1, tzinfo=Zone()), "value.tzinfo"),
+    ],
+)
+def test_the_path_reads_like_python_and_the_message_gives_the_fix(value, path):
+    error = failure(value)
+    assert error.path == path
+    assert "jido.register_type" in str(error)
+
+
+WRAPPERS = [lambda x: [x], lambda x: (x, 1), lambda x: {"a": x}, lambda x: frozenset({x}), Key, Point, Ok]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_nesting_stops_at_256_levels(wrap):
+    data = encode(nested(256, wrap))
+    assert encode(decode(data)) == data
+    assert "256 levels" in str(failure(nested(257, wrap)))
+    assert len(str(failure(nested(2000, wrap)))) < 500
+
+
+@pytest.mark.parametrize(("links", "payload"), [(1, 0), (2, 0), (1000, 0), (1, 100_000)])
+def test_a_cycle_is_refused_however_wide(links, payload):
+    loop = [0] * payload
+    loop += [loop] * links
+    error = failure({"loop": loop})
+    assert "contains itself" in str(error)
+    assert error.path == f"value['loop'][{payload}]"
+
+
+def test_a_tree_with_parent_links_is_refused():
+    parent = Box([])
+    parent.item += Box(parent), Box(parent)
+    assert failure(parent).path == "value.item[0].item"
+
+
+def test_a_shared_value_is_copied_unless_the_copies_would_never_end():
+    shared = [1]
+    first, second = there_and_back((shared, shared))
+    assert first == second == shared and first is not second
+    assert "copies" in str(failure(nested(100, lambda x: [x, x])))
+    assert "copies" in str(failure(nested(4, lambda x: [x] * 1000)))
+
+
+def test_large_buffers_leave_and_arrive_uncopied():
+    data, mutable, array = bytes(70_000), bytearray(70_000), np.arange(20_000.0).reshape(100, 200).T
+    value = {"data": data, "deep": [[Box([mutable, array, b"small"])]]}
+    blobs = []
+    encoded = encode(value, blobs)
+    assert len(encoded) < 1000
+    assert {id(data), id(mutable)} < set(map(id, blobs))
+    (view,) = [blob for blob in blobs if type(blob) is memoryview]
+    assert (view.ndim, view.itemsize) == (1, 1) and np.shares_memory(view, array)
+
+    streams = [io.BytesIO(blob) for blob in blobs]
+    arrived = decode(encoded, streams)
+    assert exactly(arrived) == exactly(value)
+    assert arrived["data"] is data
+    assert np.shares_memory(
+        arrived["deep"][0][0].item[1], streams[list(map(id, blobs)).index(id(view))].getbuffer()
+    )
+
+
+@pytest.mark.parametrize("size", [1, 70_000])
+def test_an_array_arrives_writable_and_aligned(size):
+    array = np.zeros(size)
+    array.flags.writeable = False
+    for arrived in (there_and_back(array), decode(encode(array))):
+        assert arrived.flags.writeable and arrived.flags.aligned
+
+
+def test_a_failure_leaves_the_blobs_as_they_were():
+    blobs = [b"earlier"]
+    for value in ([object(), bytes(70_000)], [bytes(70_000), object()]):
+        failure(value, blobs=blobs)
+    assert blobs == [b"earlier"]
+
+
+@pytest.mark.parametrize("value", BUILTINS, ids=kind)
+def test_builtin_values_are_inert(value):
+    assert exactly(decode_inert(encode(value))) == exactly(value)
+
+
+@pytest.mark.parametrize("value", OTHERS, ids=kind)
+def test_other_values_are_not_inert(value):
+    with pytest.raises(NotInert):
+        decode_inert(encode([value]))
+
+
+def test_a_registered_type_may_use_the_codec_and_threads_do_not_mix():
+    class Sealed:
+        def __init__(self, inner):
+            self.inner = inner
+
+    everyone_is_inside = threading.Barrier(4)
+
+    def seal(sealed):
+        everyone_is_inside.wait(30)
+        return encode(sealed.inner)
+
+    register_type(Sealed, seal, lambda data: Sealed(decode(data)))
+    arrived = {}
+
+    def work(n):
+        number, sealed = there_and_back([2**70 + n, Sealed((n,))])
+        arrived[n] = number - 2**70, sealed.inner
+
+    threads = [threading.Thread(target=work, args=[n]) for n in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert arrived == {n: (n, (n,)) for n in range(4)}
+
+
+def test_registrations_change_identity_only_when_one_is_made():
+    class Level(enum.Enum):
+        LOW = 1
+
+    before = registrations()
+    assert registrations() is before
+    register_type(Level, str, str.lower)
+    assert registrations() == (*before, (Level, str, str.lower))
+    assert there_and_back(Level.LOW) == "level.low"
+
+
+def test_a_registered_function_that_fails_gives_a_codec_error():
+    class Thing:
+        pass
+
+    register_type(Thing, lambda thing: 1 / 0, int)
+    assert "encode function raised ZeroDivisionError" in str(failure([Thing()]))
+    register_type(Thing, lambda thing: Thing(), int)
+    assert "256 levels" in str(failure(Thing()))
+    register_type(Thing, lambda thing: "x", int)
+    with pytest.raises(CodecError, match="decode function raised ValueError"):
+        there_and_back(Thing())
+
+
+@pytest.mark.parametrize("arguments", [(Box(1), str, str), (Text, None, str), (dict, str, str)])
+def test_a_bad_registration_is_refused(arguments):
+    with pytest.raises(TypeError):
+        register_type(*arguments)
+
+
+def test_the_codec_loads_nothing_heavy():
+    code = (
+        "import sys; from jido_actors._wire.codec import *; decode(encode({(1,): {2}}));"
+        "assert not {'pydantic', 'numpy', 'zoneinfo', 'fractions'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
