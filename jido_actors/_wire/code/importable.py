@@ -13,10 +13,30 @@ from jido_actors._wire.code.identity import Notes
 _IMMUTABLE_TYPE = 1 << 8
 
 
+class SearchPath:
+    """Where imports look at this moment."""
+
+    __slots__ = ("_directory", "_path")
+
+    def __init__(self) -> None:
+        self._path = sys.path.copy()
+        self._directory = None if all(os.path.isabs(str(entry)) for entry in sys.path) else _here()
+
+    def is_current(self) -> bool:
+        return self._path == sys.path and (self._directory is None or self._directory == _here())
+
+
+def _here() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
 class _Verdict(NamedTuple):
     importable: bool
     spec: ModuleSpec | None
-    path: list[str]
+    search: SearchPath
 
 
 _verdicts: Notes[_Verdict] = Notes()
@@ -45,8 +65,8 @@ def is_importable(module: Any) -> bool:
     spec = getattr(module, "__spec__", None)
     if verdict is not None and verdict.spec is not spec:
         return False  # It was reloaded, and a worker may hold the old code.
-    if verdict is None or verdict.path != sys.path:
-        verdict = _verdicts.put(module, _Verdict(_search_finds(module), spec, sys.path.copy()))
+    if verdict is None or not verdict.search.is_current():
+        verdict = _verdicts.put(module, _Verdict(_search_finds(module), spec, SearchPath()))
     return verdict.importable
 
 
@@ -60,6 +80,8 @@ def _search_finds(module: types.ModuleType) -> bool:
     name = getattr(module, "__name__", "__main__")
     if name == "__main__" or sys.modules.get(name) is not module:
         return False
+    if name.partition(".")[0] == "jido_actors":
+        return True
     file = vars(module).get("__file__")
     parent_name = name.rpartition(".")[0]
     parent = sys.modules.get(parent_name)

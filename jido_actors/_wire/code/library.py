@@ -48,29 +48,23 @@ class Library:
         gone = set(ids)
         for id in gone:
             self._defined.pop(id, None)
-        self._targets = {
-            data: target for data, target in self._targets.items() if gone.isdisjoint(target.ids)
-        }
-        self._plans = {
-            part: plan
-            for part, plan in self._plans.items()
-            if part not in gone and gone.isdisjoint(plan.body_ids)
-        }
+        self._targets = {data: each for data, each in self._targets.items() if gone.isdisjoint(each.ids)}
+        self._plans = {part: plan for part, plan in self._plans.items() if gone.isdisjoint(plan.ids)}
 
-    def load(self, data: bytes, buffers: Sequence[io.BytesIO] = ()) -> Any:
-        """The value. Its arrays are views of `buffers`, so each set of buffers serves one load."""
+    def load(self, data: bytes, buffers: Sequence[io.BytesIO] = (), *, copy: bool = False) -> Any:
+        """The value. Its large arrays are views of `buffers`, so give `copy` to load from those again."""
         if data[0] == BARE_PICKLE:
             return pickle.loads(data)
         (parts, values, layout), stream = split_header(data)
-        apply_all(list(map(self._plan, parts)), _payload(values))
-        return pickle.loads(stream, buffers=opened(layout, buffers))
+        apply_all(self._plans_of(parts, values), _payload(values))
+        return pickle.loads(stream, buffers=opened(layout, buffers, copy))
 
     def load_each(self, data: bytes, buffers: Sequence[io.BytesIO] = ()) -> Iterator[Any]:
         """The inputs of a batch. Take each just before its call."""
         if data[0] != BARE_PICKLE:
             (parts, values, layout), stream = split_header(data)
             if type(layout) is tuple:
-                return _each(list(map(self._plan, parts)), _payload(values), stream, layout, iter(buffers))
+                return _each(self._plans_of(parts, values), _payload(values), stream, layout, iter(buffers))
         inputs: list[Any] = self.load(data, buffers)
         return iter(inputs)
 
@@ -86,18 +80,27 @@ class Library:
                 _remember(self._targets, data, target)
         return target.ready(buffers)
 
-    def _plan(self, part: bytes | int) -> Plan:
-        return self._plans.get(part) or _remember(self._plans, part, Plan(_payload(part)))
+    def _plans_of(self, parts: Iterable[bytes | int], values: bytes | int) -> list[Plan]:
+        plans = []
+        for part in parts:
+            plan = self._plans.get(part)
+            if plan is None:
+                plan = _remember(self._plans, part, Plan(_payload(part)))
+                if isinstance(part, int):
+                    plan.ids.add(part)
+            if isinstance(values, int):
+                plan.ids.add(values)  # Its closures hold a copy of these, which is to go when they do.
+            plans.append(plan)
+        return plans
 
     def _prepare(self, data: bytes) -> _Target:
         if data[0] == BARE_PICKLE:
             return _Target(self._as_value(data), _NO_IDS)
         (parts, values, layout), stream = split_header(data)
         if layout == "sealed":
-            return self._unseal(stream)
-        plans = list(map(self._plan, parts))
-        ids = frozenset(part for part in (*parts, values) if type(part) is int)
-        ids = ids.union(*(plan.body_ids for plan in plans))
+            return _unseal(stream)
+        plans = self._plans_of(parts, values)
+        ids = _NO_IDS.union(*(plan.ids for plan in plans))
         return _Target(_as_code(plans, _payload(values)) if layout is None else self._as_value(data), ids)
 
     def _as_value(self, data: bytes) -> Callable[[Sequence[io.BytesIO]], Any]:
@@ -107,7 +110,7 @@ class Library:
 
         def ready(buffers: Sequence[io.BytesIO]) -> Any:
             nonlocal action, may_be_imported
-            runnable = target = self.load(data, buffers)
+            runnable = target = self.load(data, buffers, copy=True)
             if callable(target) and not isinstance(target, Runnable):
                 runnable = action = action or Action(target)
                 action.function = target
@@ -118,17 +121,17 @@ class Library:
 
         return ready
 
-    def _unseal(self, sealed: memoryview) -> _Target:
-        definitions, data, buffers = marshal.loads(sealed)
-        held = [entry_for(id, payload, map(io.BytesIO, own)) for id, payload, own in definitions]
-
-        def ready(_: Sequence[io.BytesIO], held: list[Entry] = held) -> Any:
-            return self.load_target(data, list(map(io.BytesIO, buffers)))
-
-        return _Target(ready, _NO_IDS)
-
     def __repr__(self) -> str:
         return f"<Library of {len(self._defined)} definitions>"
+
+
+def _unseal(sealed: memoryview) -> _Target:
+    definitions, data, buffers = marshal.loads(sealed)
+    library = Library()  # Its own, since the host knows none of these Definitions and cannot forget them.
+    for id, payload, own_buffers in definitions:
+        library.define(id, payload, map(io.BytesIO, own_buffers))
+    received = list(map(io.BytesIO, buffers))
+    return _Target(lambda _: library.load_target(data, received), _NO_IDS)
 
 
 def _as_code(plans: list[Plan], values: bytes | memoryview) -> Callable[[Sequence[io.BytesIO]], Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from jido_actors._action.targets import Sealed
 from jido_actors._wire.code.identity import Notes
-from jido_actors._wire.code.importable import home_of
+from jido_actors._wire.code.importable import SearchPath, home_of
 from jido_actors._wire.code.kinds import CODE_TYPES, codes
 from jido_actors._wire.code.parcels import Definition, Packed, with_header
 from jido_actors._wire.code.pickler import Pickler, diagnose, reduce_by_name
@@ -20,7 +20,8 @@ from jido_actors._wire.code.snapshots import Snapshot, prelude, snapshots
 _SMALL = 4096  # A pickler that has written more keeps a large memo table, which is slow to clear.
 
 _idle: list[Pickler] = []  # Making one costs more than pickling a small input.
-_by_name: Notes[tuple[Packed, str, str, list[str]]] = Notes()
+_by_name: Notes[tuple[Packed, str, str, SearchPath]] = Notes()
+_latest: Notes[Packed] = Notes()
 _in_use: weakref.WeakValueDictionary[bytes, Packed] = weakref.WeakValueDictionary()
 
 
@@ -64,8 +65,8 @@ def pack_target(target: Any) -> Packed:
     """The target as it is now: the same `Packed` as before, if nothing that it reaches has changed."""
     named = _by_name.by_id.get(id(target))
     if named is not None:
-        packed, module, name, path = named[0]
-        if getattr(sys.modules.get(module), name, None) is target and path == sys.path:
+        packed, module, name, search = named[0]
+        if getattr(sys.modules.get(module), name, None) is target and search.is_current():
             return packed
     snapshot = snapshots.get(target) or _twin(target)
     if snapshot is None or not snapshot.is_current(target):
@@ -74,14 +75,18 @@ def pack_target(target: Any) -> Packed:
         snapshot = snapshots.put(target, Snapshot(target))
         if type(target) is types.FunctionType and snapshot.fits_twins and not snapshot.is_reached:
             codes.by_id[id(target.__code__)][0].snapshot = snapshot
-    earlier = snapshot.target
-    if earlier is not None and not snapshot.has_mutable:
-        return earlier
+    if snapshot.target is not None:
+        return snapshot.target
     needs: dict[Definition, None] = {}
     data = with_header((*prelude([target], needs, snapshot), None))
-    if earlier is None or earlier.data != data:
-        earlier = snapshot.target = Packed(data, (), tuple(needs))
-    return earlier
+    packed = _latest.get(target)
+    if packed is None or packed.data != data:
+        packed = Packed(data, (), tuple(needs))
+    if not snapshot.has_mutable:
+        snapshot.target = packed
+        return packed
+    # Not kept with the snapshot, which outlives its target for the sake of twins.
+    return packed if packed is _latest.get(target) else _latest.put(target, packed)
 
 
 def _twin(target: Any) -> Snapshot | None:
@@ -101,7 +106,7 @@ def _pack_as_value(target: Any) -> Packed:
         return packed
     packed = _in_use.setdefault(packed.data, packed)
     if issubclass(type(target), CODE_TYPES) and home_of(target) is not None:
-        _by_name.put(target, (packed, target.__module__, target.__qualname__, sys.path.copy()))
+        _by_name.put(target, (packed, target.__module__, target.__qualname__, SearchPath()))
     return packed
 
 

@@ -71,10 +71,13 @@ def split_header(data: bytes) -> tuple[Any, memoryview]:
     return marshal.loads(data[9:end]), memoryview(data)[end:]
 
 
-def opened(layout: str, buffers: Iterable[io.BytesIO]) -> Iterator[Buffer]:
-    """Received buffers as a pickle takes them, not copied."""
+def opened(layout: str, buffers: Iterable[io.BytesIO], copy: bool = False) -> Iterator[Buffer | bytearray]:
+    """Received buffers as a pickle takes them. With `copy`, they can be opened again."""
     for letter, buffer in zip(layout, buffers, strict=False):
-        yield buffer.getvalue() if letter == BYTES else buffer.getbuffer()
+        if letter == BYTES:
+            yield buffer.getvalue()
+        else:
+            yield bytearray(buffer.getvalue()) if copy else buffer.getbuffer()
 
 
 class Entry:
@@ -85,14 +88,12 @@ class Entry:
     def __init__(self, data: bytes, buffers: Iterable[io.BytesIO]) -> None:
         (needs, self._layout), self.payload = split_header(data)
         self.needs = [entries.get(need) for need in needs]
-        self._buffers = [buffer.getvalue() for buffer in buffers]
+        self._buffers = list(buffers)
         self.kept: Any = None  # What was made from this entry, and is to last as long.
 
     def load(self) -> Any:
         """A fresh copy of the value."""
-        pairs = zip(self._layout, self._buffers, strict=True)
-        buffers = [buffer if letter == BYTES else bytearray(buffer) for letter, buffer in pairs]
-        return pickle.loads(self.payload, buffers=buffers)
+        return pickle.loads(self.payload, buffers=opened(self._layout, self._buffers, copy=True))
 
 
 entries: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()

@@ -34,7 +34,7 @@ class Plan:
         while stream.tell() < len(data):
             self._add(*unpickler.load()[:-1])
         self.body = self._bodies[0][2]
-        self.body_ids = {body_id for _, body_id, _ in self._bodies}
+        self.ids = {body_id for _, body_id, _ in self._bodies}  # The Definitions that it depends on.
         self._fillings = [(shells.filling_of(obj), body_id) for obj, body_id, _ in self._bodies]
         self._bind()  # Loading a body may run methods, which need their globals.
         self._fill()

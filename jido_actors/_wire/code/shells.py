@@ -201,5 +201,4 @@ def _fill_class(cls: Any, attributes: dict[str, Any]) -> None:
         # So that `Box[int]` in an Action is this class, and not a second one that the host does not know.
         from pydantic._internal._generics import set_cached_generic_type
 
-        arguments = generic["args"]
-        set_cached_generic_type(generic["origin"], arguments if arguments[1:] else arguments[0], cls)
+        set_cached_generic_type(generic["origin"], generic["args"], cls)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jido_actors._wire.code.identity import Notes, key_of
-from jido_actors._wire.code.importable import home_of, is_importable
+from jido_actors._wire.code.importable import SearchPath, home_of, is_importable
 from jido_actors._wire.code.kinds import (
     ABSENT,
     DEFAULTS,
@@ -96,7 +96,7 @@ def _body_of(obj: Any, kind: Kind) -> _Body:
         body = kind.code.body  # That of another function with the same code.
     if body is None or not (own or body.fits_twins) or not body.stamp.matches(kind.signature(obj)):
         body = _Body(obj, kind, body)
-    if isinstance(kind, FunctionKind):
+    if isinstance(kind, FunctionKind) and body.definition.size <= _LONGEST_INLINE:
         kind.code.body = body
     return body if body is own else _bodies.put(obj, body)
 
@@ -133,13 +133,13 @@ class Snapshot:
             self._add(pickler, obj, kind, obj is root)
         self.covers = [id(obj) for obj, _ in queue[1:]]
         self.needs = pickler.needs
-        self.part = as_part(pickler.take_bytes(), self.needs)
+        self.part = _snapshot_part(pickler.take_bytes(), self.needs)
         self._stamp = Stamp(watched, pickler.code.values())
         self._modules = _imported(watched)
         self.has_mutable = bool(self._mutable)
         self.is_reached = any(obj is root for obj in watched)
-        self.target: Packed | None = None  # The latest packing of the root as a target.
-        self.values: Definition | None = None  # The latest mutable values, if they were large.
+        self.target: Packed | None = None  # The root packed as a target, if nothing is mutable.
+        self._search = SearchPath()
         if not self.is_current(root):  # Another thread changed something meanwhile.
             self._stamp.gone.append(None)
 
@@ -176,7 +176,7 @@ class Snapshot:
 
     def is_current(self, root: Any) -> bool:
         stamp = self._stamp
-        if stamp.gone:
+        if stamp.gone or not self._search.is_current():
             return False
         watched = self._watch_root(root)
         try:
@@ -196,6 +196,7 @@ class Snapshot:
 
 
 snapshots: Notes[Snapshot] = Notes()
+_large_values: Notes[Definition | None] = Notes()  # The latest, by the first root that reached them.
 
 
 def snapshot_of(obj: Any) -> Snapshot:
@@ -216,8 +217,8 @@ def prelude(
         if id(root) in covered:
             continue
         snapshot = snapshot_of(root) if parts or first is None else first
-        first = first or snapshot
-        covered.add(id(root))
+        if snapshot is snapshots.get(root):  # A twin's snapshot makes another function.
+            covered.add(id(root))
         covered.update(snapshot.covers)
         parts.append(snapshot.part)
         needs.update(snapshot.needs)
@@ -228,21 +229,26 @@ def prelude(
             pickler.write(values, (part for owner in owners for part in _named(*owner)))
             queue += pickler.code.values()
             pickler.code.clear()
-    if pickler is None or first is None:
+    if pickler is None:
         return tuple(parts), b""
     needs.update(pickler.needs)
-    data = pickler.take_bytes()
+    return tuple(parts), _values_part(queue[0], pickler.take_bytes(), needs)
+
+
+def _values_part(root: Any, data: bytes, needs: dict[Definition, None]) -> Part:
+    definition = _large_values.get(root)
     if len(data) <= _LONGEST_INLINE:
-        first.values = None
-        return tuple(parts), data
-    definition = first.values
+        if definition is not None:
+            _large_values.put(root, None)
+        return data
     if definition is None or not definition.holds(data):
-        definition = first.values = Definition([data])
+        definition = Definition([data])
+        _large_values.put(root, definition)
     needs[definition] = None
-    return tuple(parts), definition.id
+    return definition.id
 
 
-def as_part(data: bytes, needs: dict[Definition, None]) -> Part:
+def _snapshot_part(data: bytes, needs: dict[Definition, None]) -> Part:
     if len(data) <= _LONGEST_INLINE:
         return data
     definition = Definition([data], needs)
