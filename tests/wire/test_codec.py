@@ -222,6 +222,25 @@ def test_a_tree_with_parent_links_is_refused():
     assert failure(parent).path == "value.item[0].item"
 
 
+def test_a_large_deep_value_with_no_copies_is_walked_once():
+    class Counted:
+        pass
+
+    calls = []
+    register_type(Counted, lambda value: calls.append(value), int)
+    encode(nested(30, lambda x: (x,), (Counted(), [(n,) for n in range(50_000)])))
+    assert len(calls) == 1
+
+
+def test_an_encode_function_that_branches_for_ever_is_refused():
+    class Hydra:
+        pass
+
+    heads = []
+    register_type(Hydra, lambda _: heads.extend(grown := (Hydra(), Hydra())) or grown, int)
+    assert "256 levels" in str(failure(nested(30, lambda x: (x,), Hydra())))
+
+
 def test_a_shared_value_is_copied_unless_the_copies_would_never_end():
     shared = [1]
     first, second = there_and_back((shared, shared))

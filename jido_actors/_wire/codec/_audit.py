@@ -1,20 +1,21 @@
 """The slow walk, value by value, that finds what cannot be written and the path to it.
 
 Columns know nothing of paths or identity. So this runs when writing has failed, and once when a value has
-grown large enough that it might be a cycle.
+grown large by repeating itself, as a cycle does.
 """
 
 from __future__ import annotations
 
 import reprlib
 from collections import ChainMap, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from jido_actors._wire.codec._faults import CodecError, Refusal, described, type_name
 from jido_actors._wire.codec._format import MAX_DEPTH, NESTING, Tag
 from jido_actors._wire.codec._kinds import splitter_for
-from jido_actors._wire.codec._native import SCALARS
+from jido_actors._wire.codec._native import SCALARS, native_size
 
 if TYPE_CHECKING:
     from jido_actors._wire.codec._writer import Writer
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 MAX_COPIES = 100_000_000
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep", "Flatten the value"
 _SHOWN_STEPS = 24
+_BATCH = 256
+_BATCH_HEIGHT = 8
 
 # A step's template, and the key that fills it in if the path is ever shown.
 Step = tuple[str, Any]
@@ -48,17 +51,27 @@ class Audit:
         nests, size, children = self._opened(value, depth)
         below = 0
         self._open.add(id(value))
-        for template, key, child in children:
-            if type(child) not in SCALARS:
-                self._path.append((template, key))
-                height, count = self.visit(child, depth + nests)
-                self._path.pop()
-                below, size = max(below, height), size + count
+        while batch := list(islice(children, _BATCH)):
+            if (count := self._plain_size(batch, depth + nests)) is not None:
+                below, size = max(below, _BATCH_HEIGHT), size + count
+                continue
+            for template, key, child in batch:
+                if type(child) not in SCALARS:
+                    self._path.append((template, key))
+                    height, count = self.visit(child, depth + nests)
+                    self._path.pop()
+                    below, size = max(below, height), size + count
         self._open.remove(id(value))
         self._done[id(value)] = below + nests, size, value
         return below + nests, size
 
-    def _opened(self, value: Any, depth: int) -> tuple[bool, int, Iterable[Child]]:
+    def _plain_size(self, batch: list[Child], depth: int) -> int | None:
+        """Passes a long run of small, plain values at the speed of C."""
+        if len(batch) < _BATCH or depth + _BATCH_HEIGHT > MAX_DEPTH:
+            return None
+        return native_size([child for _, _, child in batch], _BATCH_HEIGHT, _BATCH * 32, apart=False)
+
+    def _opened(self, value: Any, depth: int) -> tuple[bool, int, Iterator[Child]]:
         try:
             if id(value) in self._open:
                 raise Refusal("it contains itself", "Break the cycle")
@@ -69,8 +82,8 @@ class Audit:
             raise self.fault(value, error) from error.__cause__
         size = sum(map(len, columns))
         if all(SCALARS.issuperset(map(type, column)) for column in columns):
-            return tag in NESTING, size, ()
-        return tag in NESTING, size, _children(value, tag, columns, steps)
+            return tag in NESTING, size, iter(())
+        return tag in NESTING, size, iter(_children(value, tag, columns, steps))
 
     def fault(self, value: Any, error: Exception) -> CodecError:
         steps = [template.format(_shown(key)) for template, key in self._path]

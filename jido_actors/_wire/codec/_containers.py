@@ -41,7 +41,7 @@ _SECRETLY_HASHED = frozenset({str, bytes})
 
 def _sizes(writer: Writer, column: Column) -> list[int]:
     sizes = list(map(len, column))
-    writer.expect(sum(sizes))
+    writer.expect(column, sum(sizes), max(sizes))
     return sizes
 
 
@@ -110,7 +110,7 @@ def split_dict_rows(writer: Writer, column: Column) -> Parts | None:
     if not 0 < len(keys) <= len(column) or list(column[-1]) != keys:
         return None
     count = len(keys) * len(column)
-    writer.expect(count)
+    writer.expect(column, count, len(keys))
     if list(islice(chain.from_iterable(column), count + 1)) != keys * len(column):
         return None
     if len(contents(*column)) != count:  # It lists a dict's keys too, unless each is exactly a `str`.

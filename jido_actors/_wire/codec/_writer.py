@@ -28,7 +28,7 @@ from jido_actors._wire.codec._records import Uneven
 
 _SMALL = 512  # Up to this many values, bare msgpack is faster than columns.
 _LONG = 32
-_UNAUDITED = 1 << 24
+_UNWATCHED = 1 << 24
 _START = bytes([PROGRAM])
 _all_atoms = ATOMS.issuperset
 
@@ -57,14 +57,15 @@ def encode(value: Any, blobs: list[Any] | None = None, *, root: str = "value", p
 class Writer:
     """Takes a value apart, a column at a time."""
 
-    __slots__ = ("_audited", "_blobs", "_count", "_depth", "_job", "plain", "trail")
+    __slots__ = ("_audited", "_blobs", "_copies", "_count", "_depth", "_job", "_seen", "plain", "trail")
 
     def __init__(self, blobs: list[Any] | None, plain: bool, trail: Trail | None = None) -> None:
         self._blobs = blobs
         self.plain = plain
         self.trail = trail  # Set within an error.
         self._audited = True
-        self._count = self._depth = 0
+        self._count = self._copies = self._depth = 0
+        self._seen: set[int] = set()
 
     def write(self, value: Any, root: str = "value", depth: int = 0) -> bytes:
         self._job, self._audited, self._count = (value, root, depth), False, 0
@@ -96,12 +97,18 @@ class Writer:
         self._blobs.append(buffer)
         return len(self._blobs) - 1
 
-    def expect(self, count: int) -> None:
-        """Called before `count` more values are gathered. A cycle would multiply them without end."""
+    def expect(self, column: Column, count: int, widest: int) -> None:
+        """Called before `count` values are gathered from `column`. A cycle multiplies them without end."""
         self._count += count
-        # Honest data is seldom both large and deep, so the deeper it is, the sooner it is checked.
-        if not self._audited and self._count > _UNAUDITED >> min(max(self._depth - 8, 0) // 2, 10):
-            self._audit()
+        # Honest data is seldom both large and deep, so the deeper it is, the sooner it is watched.
+        limit = _UNWATCHED >> min((self._depth - 8) // 2, 10) if self._depth > 8 else _UNWATCHED
+        if self._count > limit and not self._audited:
+            if_all_new = len(self._seen) + len(column)
+            self._seen.update(map(id, column))
+            self._copies += (if_all_new - len(self._seen)) * widest
+            # An `encode` function can make new values for ever, with no copy among them.
+            if self._copies > limit // 16 or self._count > limit * 64:
+                self._audit()
 
     def _audit(self) -> Audit:
         self._audited = True
@@ -135,7 +142,7 @@ class Writer:
                 raise Refusal(*TOO_DEEP)
             arity = len(columns)
             if steps is not None:
-                self.expect(arity * len(column))
+                self.expect(column, arity * len(column), arity)
                 if arity > 1 and len(column) < FEW:
                     arity, columns = -arity, [list(chain.from_iterable(columns))]
             nodes.append([tag, arity, *header])
@@ -154,7 +161,7 @@ class Writer:
                 return rows, may_scan
             if may_scan and len(column) >= _LONG and (dict in classes or len(classes) > 1):
                 # Columns gain nothing on irregular data. One try, so that no level is scanned over and over.
-                if self._is_native(column, _UNAUDITED - self._count):
+                if self._is_native(column, _UNWATCHED - self._count):
                     return None, may_scan
                 may_scan = False
         if len(classes) > 1 or bytes in classes or (1 < len(column) < FEW and classes <= NATIVE):
@@ -169,7 +176,7 @@ class Writer:
     def _is_native(self, column: Column, budget: int) -> bool:
         size = native_size(column, MAX_DEPTH - self._depth, budget, self._blobs is not None)
         if size is not None:
-            self.expect(size)
+            self._count += size
         return size is not None
 
     def _group_keys(self, column: Column) -> list[Any]:
