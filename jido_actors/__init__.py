@@ -1,1 +1,38 @@
 """An actor runtime for code that may hang, crash or misbehave."""
+
+from jido_actors import errors, telemetry
+from jido_actors._action.action import Action, action
+from jido_actors._action.context import Context
+from jido_actors._action.results import Continue, Err, Ok
+from jido_actors._action.targets import Instruction
+from jido_actors._exec.describe import describe
+from jido_actors._exec.handle import Handle, cancel, handle_message, wait
+from jido_actors._exec.mailbox import Done, Notice, Progress
+from jido_actors._exec.run import run, run_async
+from jido_actors._supervisor.supervisors import InProcessSupervisor, Supervisor
+from jido_actors._wire.codec import register_type
+
+__all__ = [
+    "Action",
+    "Context",
+    "Continue",
+    "Done",
+    "Err",
+    "Handle",
+    "InProcessSupervisor",
+    "Instruction",
+    "Notice",
+    "Ok",
+    "Progress",
+    "Supervisor",
+    "action",
+    "cancel",
+    "describe",
+    "errors",
+    "handle_message",
+    "register_type",
+    "run",
+    "run_async",
+    "telemetry",
+    "wait",
+]

@@ -7,8 +7,10 @@ import functools
 import inspect
 import re
 import sys
+import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, overload
 
 from jido_actors._action.context import Context
 from jido_actors.errors import ConfigurationError
@@ -102,6 +104,31 @@ def action(function: Any = None, /, *, name: str | None = None, input: type[Any]
     if function is None:
         return functools.partial(Action, name=name, input=input)
     return Action(function, name, input)
+
+
+class PlainFunction(Runnable):
+    """A function as an Action with defaults. Quick to make, since schemas last as long as their functions."""
+
+    __slots__ = ("_function", "_schema", "name")
+    _schemas: ClassVar[weakref.WeakKeyDictionary[Any, Schema]] = weakref.WeakKeyDictionary()
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function = function
+        self.name = function.__name__
+
+    def perform(self, input: Any, context: Context) -> Any:
+        schema = self._schemas.get(self._function)
+        if schema is None:
+            schema = self._schemas[self._function] = Action(self._function).schema
+        self._schema = schema
+        return schema.call(self._function, input, context)
+
+    def check_output(self, value: Any) -> Any:
+        return self._schema.check_output(value)
+
+
+def as_action(function: Callable[..., Any]) -> Runnable:
+    return PlainFunction(function) if type(function) is FunctionType else Action(function)
 
 
 def function_name(function: Any) -> str:

@@ -73,6 +73,10 @@ class Continue:
     input: Any = None
 
 
+class Redirect(Continue):
+    """An import string named a Flow, which the host must run. It is not a hop, and the input stays."""
+
+
 Result = Ok[Any] | Err
 Outcome = Ok[Any] | Err | Continue
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jido_actors._action.action import Runnable, function_name
-from jido_actors.errors import InvalidInputError
+from jido_actors.errors import ConfigurationError, InvalidInputError
 
 _IMPORT_STRING = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -40,11 +40,27 @@ class Sealed:
     code: bytes = field(repr=False)
 
 
+def innermost(target: Any) -> Any:
+    """The target inside any Instructions."""
+    while isinstance(target, Instruction):
+        target = target.target
+    return target
+
+
 def is_action(target: object) -> bool:
     """Whether a `Call` can take `target`."""
     if isinstance(target, str):
         return _IMPORT_STRING.fullmatch(target) is not None
     return isinstance(target, Runnable | Sealed) or callable(target)
+
+
+def not_a_target(target: object) -> ConfigurationError:
+    if isinstance(target, str):
+        return ConfigurationError(f"{target!r} is not an import string; write it as 'package.module:name'")
+    return ConfigurationError(
+        f"cannot run a value of type {type(target).__name__}; "
+        "a target is an Action, a function, an Instruction, a Flow or an import string"
+    )
 
 
 def target_name(target: Any) -> str:

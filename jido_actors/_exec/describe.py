@@ -1,0 +1,81 @@
+"""What a target is called, what it does, and what it takes and gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jido_actors._action.action import Action, Runnable
+from jido_actors._action.context import Context
+from jido_actors._action.targets import Instruction, as_mapping, innermost, is_action, not_a_target
+from jido_actors._exec.run import run
+from jido_actors._supervisor.base import BaseSupervisor
+from jido_actors._worker.perform import import_target
+from jido_actors.errors import ActionExecutionError
+from jido_actors.flow import Flow
+from jido_actors.flow._schemas import describe_flow
+
+_FIELDS = {"name": str, "description": str, "input_schema": dict, "output_schema": dict}
+
+
+class Description(dict[str, Any]):
+    """A plain dict, ready for `json.dumps`, whose four keys can also be read as attributes."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FIELDS:
+            raise AttributeError(name)
+        return self[name]
+
+
+def describe(
+    target: Any, *, supervisor: BaseSupervisor | None = None, timeout: float | None = None
+) -> Description:
+    """A target's `name`, `description`, `input_schema` and `output_schema`, as for an LLM's list of tools.
+
+    A worker answers for an import string, so the host imports nothing. Raises `JidoError` if it cannot.
+    """
+    inner = innermost(target)
+    if not (isinstance(inner, Flow) or is_action(inner)):
+        raise not_a_target(inner)
+    if not isinstance(inner, str):
+        return Description(_describe(target))
+    found = run(Describer(inner), supervisor=supervisor, timeout=timeout).unwrap()
+    if not (isinstance(found, dict) and {key: type(value) for key, value in found.items()} == _FIELDS):
+        raise ActionExecutionError(
+            f"the worker sent a malformed description of {inner}", {"reason": "protocol"}
+        )
+    return Description(_without_given_params(found, target))
+
+
+class Describer(Runnable):
+    def __init__(self, target: str) -> None:
+        self.name = self.target = target
+
+    def perform(self, input: Any, context: Context) -> dict[str, Any]:
+        return _describe(self.target)
+
+
+def _describe(target: Any) -> dict[str, Any]:
+    if isinstance(target, str):
+        return _describe(import_target(target))
+    if isinstance(target, Instruction):
+        return _without_given_params(_describe(innermost(target)), target)
+    if isinstance(target, Flow):
+        schemas = describe_flow(target)
+    else:
+        target = target if isinstance(target, Action) else Action(target)
+        schemas = target.schema.json_schemas()
+    return dict(zip(_FIELDS, (target.name, target.description or "", *schemas), strict=True))
+
+
+def _without_given_params(found: dict[str, Any], target: Any) -> dict[str, Any]:
+    """What an Instruction fills in, its caller need not."""
+    schema = found["input_schema"]
+    if isinstance(target, Instruction) and isinstance(schema.get("required"), list):
+        given = as_mapping(target.merged(None, {})[1])
+        schema = {**schema, "required": [name for name in schema["required"] if name not in given]}
+    return {**found, "input_schema": schema}

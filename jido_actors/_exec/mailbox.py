@@ -1,0 +1,109 @@
+"""The owner's mailbox, and the messages that go into it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import queue
+import sys
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import pykka
+
+from jido_actors._supervisor.options import refusal
+from jido_actors.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """A value that an Action of the execution with this `ref` gave to `context.emit`."""
+
+    ref: int
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """The execution with this `ref` has ended. Give it to `handle_message` for the result."""
+
+    ref: int
+    monitor_ref: int
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """What `handle_message` gives for an execution's own `Notice`. It is true even if `result` is not."""
+
+    result: Any
+
+    def __bool__(self) -> Literal[True]:
+        return True
+
+
+class LoopBell:
+    """Runs callbacks on an event loop from any thread, and wakes the loop once for a burst of them."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.due: deque[tuple[Callable[[Any], object], Any]] = deque()
+        self._is_rung = False
+
+    def call(self, callback: Callable[[Any], object], argument: Any) -> None:
+        self.due.append((callback, argument))
+        if not self._is_rung:
+            self._is_rung = True
+            try:
+                self.loop.call_soon_threadsafe(self._answer)
+            except RuntimeError:  # The loop is closed.
+                self._is_rung = False
+                self.due.clear()
+
+    def _answer(self) -> None:
+        self._is_rung = False
+        for _ in range(len(self.due)):
+            callback, argument = self.due.popleft()
+            callback(argument)
+
+
+class Mailbox:
+    """`put` never blocks and never raises, so the reactor may call it."""
+
+    __slots__ = ("put", "unread")
+    put: Callable[[Any], object]
+    unread: Callable[[], int]
+
+    def __init__(self, reply_to: Any, bell: Callable[[], LoopBell]) -> None:
+        asyncio = sys.modules.get("asyncio")
+        if isinstance(reply_to, pykka.ActorRef):
+            self.put = functools.partial(_tell, reply_to)
+            self.unread = getattr(reply_to.actor_inbox, "qsize", int)
+        elif isinstance(reply_to, queue.Queue | queue.SimpleQueue) and getattr(reply_to, "maxsize", 0) <= 0:
+            self.put, self.unread = functools.partial(_put, reply_to), reply_to.qsize
+        elif asyncio is not None and isinstance(reply_to, asyncio.Queue) and reply_to.maxsize <= 0:
+            try:
+                loop = bell()
+            except RuntimeError:
+                message = "reply_to is an asyncio.Queue, so the call must be made in its running event loop"
+                raise ConfigurationError(message, {"option": "reply_to"}) from None
+            self.put = functools.partial(loop.call, functools.partial(_put, reply_to))
+            self.unread = lambda: reply_to.qsize() + len(loop.due)
+        else:
+            raise refusal(
+                "reply_to", reply_to, "a pykka.ActorRef, or an unbounded queue.Queue or asyncio.Queue"
+            )
+
+
+def _tell(actor: pykka.ActorRef[Any], message: Any) -> None:
+    with contextlib.suppress(pykka.ActorDeadError):
+        actor.tell(message)
+
+
+def _put(mailbox: Any, message: Any) -> None:
+    with contextlib.suppress(Exception):  # It was shut down, or it sorts its items and cannot sort ours.
+        mailbox.put_nowait(message)

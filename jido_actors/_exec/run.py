@@ -1,0 +1,205 @@
+"""The calls that start an execution."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from jido_actors._action.action import Action
+from jido_actors._action.context import current_context
+from jido_actors._action.machine import Command, Finish, Machine
+from jido_actors._action.results import Continue, Err, Ok
+from jido_actors._action.targets import as_mapping, innermost
+from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, Chain
+from jido_actors._exec.execution import Execution
+from jido_actors._exec.handle import Handle
+from jido_actors._exec.mailbox import Mailbox
+from jido_actors._exec.owner import current_owner
+from jido_actors._exec.state import HandleState
+from jido_actors._supervisor import options
+from jido_actors._supervisor.base import BaseSupervisor
+from jido_actors._supervisor.supervisors import chosen
+from jido_actors._wire.code import isolate
+from jido_actors.errors import JidoError
+from jido_actors.telemetry._tracker import Observer, new_trace, new_tracker
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Handle[Any])
+
+_refs = itertools.count(1, 2)  # A handle takes two: its `ref` and its `monitor_ref`.
+_NO_CONTEXT: Mapping[str, Any] = {}
+
+
+class RunOptions(TypedDict, total=False):
+    timeout: float | None
+    supervisor: BaseSupervisor | None
+    max_continuations: int
+    max_concurrency: int
+
+
+Returning = Callable[..., Ok[T] | Err | Continue | T]
+Awaiting = Callable[..., Coroutine[Any, Any, Ok[T] | Err | Continue | T]]
+
+
+@overload
+def run(
+    target: Awaiting[T], input: Any = None, context: Any = None, **options: Unpack[RunOptions]
+) -> Ok[T] | Err: ...
+@overload
+def run(
+    target: Returning[T], input: Any = None, context: Any = None, **options: Unpack[RunOptions]
+) -> Ok[T] | Err: ...
+@overload
+def run(
+    target: object, input: Any = None, context: Any = None, **options: Unpack[RunOptions]
+) -> Ok[Any] | Err: ...
+def run(
+    target: Any,
+    input: Any = None,
+    context: Any = None,
+    *,
+    timeout: float | None = None,
+    supervisor: BaseSupervisor | None = None,
+    max_continuations: int = DEFAULT_CONTINUATIONS,
+    max_concurrency: int = DEFAULT_CONCURRENCY,
+) -> Any:
+    """Run an Action, Instruction, Flow or import string to its end, and return `Ok` or `Err`.
+
+    `timeout` covers the whole call. When it passes, the work is killed before the error is returned.
+    """
+    try:
+        context, timeout = _checked(context, timeout, max_continuations, max_concurrency)
+        supervisor = chosen(supervisor)
+    except JidoError as error:
+        return Err(error)
+    chain = Chain(target, input, context, max_continuations, max_concurrency)
+    trace = new_trace(context)
+    return Execution(chain, supervisor, trace, new_tracker(trace, queued=timeout is not None)).run(timeout)
+
+
+@overload
+def run_async(
+    target: Awaiting[T],
+    input: Any = None,
+    context: Any = None,
+    reply_to: Any = None,
+    **options: Unpack[RunOptions],
+) -> Handle[Ok[T] | Err]: ...
+@overload
+def run_async(
+    target: Returning[T],
+    input: Any = None,
+    context: Any = None,
+    reply_to: Any = None,
+    **options: Unpack[RunOptions],
+) -> Handle[Ok[T] | Err]: ...
+@overload
+def run_async(
+    target: object,
+    input: Any = None,
+    context: Any = None,
+    reply_to: Any = None,
+    **options: Unpack[RunOptions],
+) -> Handle[Ok[Any] | Err]: ...
+def run_async(
+    target: Any,
+    input: Any = None,
+    context: Any = None,
+    reply_to: Any = None,
+    *,
+    timeout: float | None = None,
+    supervisor: BaseSupervisor | None = None,
+    max_continuations: int = DEFAULT_CONTINUATIONS,
+    max_concurrency: int = DEFAULT_CONCURRENCY,
+) -> Handle[Any]:
+    """Start what `run` would, and return a `Handle` that this thread owns.
+
+    `reply_to` gets a `Progress` for each `context.emit`, and one `Notice` at the end.
+    """
+    machine: Machine
+    try:
+        context, timeout = _checked(context, timeout, max_continuations, max_concurrency)
+        supervisor = chosen(supervisor)
+    except JidoError as error:
+        machine, context, timeout, supervisor = _Refused(error), _NO_CONTEXT, None, chosen(None)
+    else:
+        # An Action's input is packed before this returns. A Flow reads its input later, so it gets a copy.
+        if type(target) is not Action and not callable(innermost(target)):
+            input = isolate(input)
+        context = isolate(context) if context else context
+        machine = Chain(target, input, context, max_continuations, max_concurrency)
+    return launch(machine, context=context, supervisor=supervisor, reply_to=reply_to, timeout=timeout)
+
+
+def launch(
+    machine: Machine,
+    *,
+    context: Mapping[str, Any],
+    supervisor: BaseSupervisor | None,
+    reply_to: Any = None,
+    observer: Observer | None = None,
+    timeout: float | None = None,
+    handle_class: Callable[[Execution, HandleState], H] = Handle,  # type: ignore[assignment]
+) -> H:
+    """Start any machine. A bad `supervisor` or `reply_to` raises before the machine is touched."""
+    execution = _execution(machine, context, supervisor, True, reply_to, observer)
+    state = execution.state = HandleState(execution.ref, current_owner(), execution, execution.mailbox)
+    execution.launch(timeout)
+    return handle_class(execution, state)
+
+
+def complete(
+    machine: Machine,
+    *,
+    context: Mapping[str, Any],
+    supervisor: BaseSupervisor | None,
+    timed: bool = True,
+    reply_to: Any = None,
+    observer: Observer | None = None,
+) -> Any:
+    """Run any machine to its end. Unless it is `timed`, handlers run on this thread."""
+    return _execution(machine, context, supervisor, timed, reply_to, observer).run()
+
+
+def _execution(
+    machine: Machine,
+    context: Mapping[str, Any],
+    supervisor: BaseSupervisor | None,
+    queued: bool,
+    reply_to: Any,
+    observer: Observer | None,
+) -> Execution:
+    trace = new_trace(context)
+    execution = Execution(
+        machine, chosen(supervisor), trace, new_tracker(trace, queued=queued, observer=observer)
+    )
+    execution.ref = next(_refs)
+    if observer is not None:
+        execution.observer = observer
+    if reply_to is not None:
+        execution.mailbox = Mailbox(reply_to, current_owner().bell)
+    return execution
+
+
+def _checked(
+    context: Any, timeout: float | None, max_continuations: int, max_concurrency: int
+) -> tuple[Mapping[str, Any], float | None]:
+    if max_continuations is not DEFAULT_CONTINUATIONS or max_concurrency is not DEFAULT_CONCURRENCY:
+        options.count("max_continuations", max_continuations, least=0)
+        options.count("max_concurrency", max_concurrency)
+    timeout = options.seconds("timeout", timeout)
+    outer = current_context.get()
+    if outer is not None and (left := outer.remaining()) is not None:
+        timeout = left if timeout is None else min(timeout, left)
+    return _NO_CONTEXT if context is None else dict(as_mapping(context, "context")), timeout
+
+
+class _Refused(Machine):
+    """A call with a bad option still gets a handle, and its error comes the usual way."""
+
+    def __init__(self, error: JidoError) -> None:
+        self._error = error
+
+    def start(self, tracing: bool) -> list[Command]:
+        return [Finish(Err(self._error))]

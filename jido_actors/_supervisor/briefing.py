@@ -1,0 +1,82 @@
+"""What one worker has been told, so that nothing is sent to it twice."""
+
+from __future__ import annotations
+
+import marshal
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from jido_actors._supervisor.job import Job
+from jido_actors._wire import frames
+from jido_actors._wire.code import Definition, Packed
+from jido_actors._wire.requests import to_field
+
+
+class Briefing:
+    """A worker keeps a definition for as long as the host does. Its methods add buffers to write to `out`."""
+
+    def __init__(self) -> None:
+        self._ambient: tuple[Packed, ...] | None = None
+        self._known: dict[int, weakref.ref[Definition]] = {}
+        self._dropped: list[int] = []
+
+    def set_up(self, initializer: Packed | None, ambient: tuple[Packed, ...], out: list[Any]) -> None:
+        self._brief(ambient, initializer.needs if initializer else (), out)
+        blobs: list[Any] = []
+        out += frames.frame(
+            frames.SET_UP,
+            0,
+            marshal.dumps(None if initializer is None else to_field(initializer, blobs)),
+            blobs,
+        )
+
+    def call(self, job: Job, number: int, expect_soon: bool, out: list[Any]) -> None:
+        request = job.request
+        if request.needs or request.ambient is not self._ambient:
+            self._brief(request.ambient, request.needs, out)
+        body = marshal.dumps((request.fields, job.deadline, job.run_limit))
+        out += frames.frame(frames.CALL, number, body, request.blobs, expect_soon)
+
+    def forget_dropped(self, out: list[Any]) -> None:
+        if self._dropped:
+            ids = [self._dropped.pop() for _ in range(len(self._dropped))]
+            for definition_id in ids:
+                del self._known[definition_id]
+            out += frames.frame(frames.FORGET, 0, marshal.dumps(ids))
+
+    def _brief(self, ambient: tuple[Packed, ...], needs: Iterable[Definition], out: list[Any]) -> None:
+        if ambient is not self._ambient:
+            self._define([need for packed in ambient for need in packed.needs], out)
+            blobs: list[Any] = []
+            body = marshal.dumps([to_field(packed, blobs) for packed in ambient])
+            out += frames.frame(frames.AMBIENT, 0, body, blobs)
+            self._ambient = ambient
+        self._define(needs, out)
+
+    def _define(self, needs: Iterable[Definition], out: list[Any]) -> None:
+        # A worker loads a definition only when it is used, so their order does not matter.
+        known = self._known
+        missing = [need for need in needs if need.id not in known]
+        while missing:
+            definition = missing.pop()
+            if definition.id not in known:
+                known[definition.id] = weakref.ref(definition, _Note(self._dropped, definition.id))
+                blobs: list[Any] = []
+                out += frames.frame(
+                    frames.DEFINE, definition.id, marshal.dumps(to_field(definition, blobs)), blobs
+                )
+                missing += definition.needs
+
+
+class _Note:
+    """Notes that a definition is gone. It runs on whichever thread dropped it."""
+
+    __slots__ = ("_dropped", "_id")
+
+    def __init__(self, dropped: list[int], definition_id: int) -> None:
+        self._dropped = dropped
+        self._id = definition_id
+
+    def __call__(self, _: object) -> None:
+        self._dropped.append(self._id)

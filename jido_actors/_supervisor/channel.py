@@ -1,0 +1,109 @@
+"""The host's end of a worker's socket. Nothing here blocks, except `wait`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import socket
+from collections import deque
+from collections.abc import Callable
+from selectors import EVENT_READ, EVENT_WRITE
+from time import monotonic
+from typing import Any
+
+from jido_actors._actors.reactor import reactor
+from jido_actors._wire import frames
+from jido_actors._wire.frames import FrameReader
+
+_BUFFER_BYTES = 1 << 20
+# Waking a sleeping core takes longer than a small call, so a thread that expects a reply soon stays awake.
+_SPIN_SECONDS = 150e-6
+
+
+class Channel:
+    def __init__(self, connection: socket.socket, limit: int, on_ready: Callable[[int], object]) -> None:
+        connection.setblocking(False)
+        self._connection = connection
+        self._on_ready = on_ready
+        self._outbox: deque[memoryview] = deque()
+        self._watched = 0  # The events for which the reactor calls `on_ready`.
+        self._arrivals = select.poll()
+        self._arrivals.register(connection, select.POLLIN)
+        self.reader = FrameReader(connection, frames.FROM_WORKER, limit)
+        self.is_listening = False
+
+    @staticmethod
+    def pair() -> tuple[socket.socket, socket.socket]:
+        ends = socket.socketpair()
+        for end in ends:
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        return ends
+
+    @property
+    def is_backed_up(self) -> bool:
+        return bool(self._outbox)
+
+    def listen(self, wanted: bool) -> None:
+        """Whether the reactor is to read from it."""
+        self.is_listening = wanted
+        self._update()
+
+    def write(self, parts: list[Any]) -> None:
+        """What does not fit now is written by the reactor."""
+        if len(parts) == 1 and not self._outbox:
+            sent = self._send(parts[0])
+            if sent == len(parts[0]):
+                return
+            parts = [memoryview(parts[0])[sent:]]
+        self._outbox.extend(map(memoryview, frames.coalesce(parts)))
+        self.flush()
+
+    def flush(self) -> None:
+        outbox = self._outbox
+        while outbox:
+            sent = self._send(outbox[0][:_BUFFER_BYTES])
+            if sent < len(outbox[0]):
+                outbox[0] = outbox[0][sent:]
+                break
+            outbox.popleft()
+        self._update()
+
+    def wait(self, spin: bool) -> bool:
+        """Wait about a millisecond at most for something to read."""
+        poll = self._arrivals.poll
+        if spin:
+            until = monotonic() + _SPIN_SECONDS
+            while monotonic() < until:
+                if poll(0):
+                    return True
+                os.sched_yield()
+        return bool(poll(1))
+
+    def hang_up(self, how: int = socket.SHUT_RDWR) -> None:
+        self._outbox.clear()
+        self._update()
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(how)
+
+    def close(self) -> None:
+        self._outbox.clear()
+        self.listen(False)
+        self._connection.close()
+
+    def after_fork(self) -> None:
+        self._connection.close()
+
+    def _send(self, data: Any) -> int:
+        try:
+            return self._connection.send(data, socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            return 0
+        except OSError:  # The worker is gone. The template's report will say how.
+            return len(data)
+
+    def _update(self) -> None:
+        wanted = (EVENT_READ if self.is_listening else 0) | (EVENT_WRITE if self._outbox else 0)
+        if wanted != self._watched:
+            reactor.watch(self._connection, self._watched, wanted, self._on_ready)
+            self._watched = wanted

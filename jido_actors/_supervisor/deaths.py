@@ -1,0 +1,48 @@
+"""The errors that say how a worker ended."""
+
+from __future__ import annotations
+
+import signal
+from typing import Any
+
+from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
+
+
+def exit_details(pid: int | None, code: int | None) -> dict[str, Any]:
+    code = -signal.SIGKILL if code is None else code
+    return {"pid": pid, "signal": -code} if code < 0 else {"pid": pid, "exit_code": code}
+
+
+def died(name: str, pid: int | None, code: int | None, reason: str | None) -> JidoError:
+    details = {"reason": reason or "worker_exit", **exit_details(pid, code)}
+    return ActionExecutionError(f"the worker running {name} {_how(code)}", details)
+
+
+def broke_protocol(name: str, pid: int | None, code: int | None, offence: str) -> JidoError:
+    details = {"reason": "protocol", **exit_details(pid, code)}
+    return ActionExecutionError(f"the worker running {name} was killed, since {offence}", details)
+
+
+def died_starting(pid: int | None, code: int | None) -> JidoError:
+    how = "lost its template" if code is None else _how(code)
+    details = {"reason": "worker_exit", **exit_details(pid, code)}
+    return ConfigurationError(f"a worker cannot start: it {how} during preload or the initializer", details)
+
+
+def never_taken() -> JidoError:
+    return ActionExecutionError(
+        "workers keep dying before they can take this call", {"reason": "worker_exit"}
+    )
+
+
+def no_resources(cause: object) -> JidoError:
+    return ActionExecutionError(f"a worker cannot start: {cause}", {"reason": "overloaded", "retry": True})
+
+
+def _how(code: int | None) -> str:
+    if code is None:
+        return "was killed, since its template process died"
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {int(number): number.name for number in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

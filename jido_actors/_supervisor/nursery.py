@@ -1,0 +1,123 @@
+"""The host's side of a keeper and its template. It lives on the reactor."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from selectors import EVENT_READ
+from typing import Any, Protocol
+
+from jido_actors._actors.reactor import reactor
+from jido_actors._worker import control
+
+# Run with `-c`, so that no child ever runs the user's `__main__`.
+_BOOT = (
+    "import sys; _, fd, host, *sys.path[:] = sys.argv; del sys.argv[1:]; "
+    "from jido_actors._worker.keeper import main; main(int(fd), int(host))"
+)
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+class Child(Protocol):
+    def on_spawned(self, pid: int, pidfd: int | None) -> None: ...
+    def on_refused(self, reason: str) -> None: ...
+    def on_exit(self, code: int | None, reason: str | None) -> None:
+        """The worker and its descendants are dead. The code is `None` if the template died too."""
+
+
+class Nursery:
+    """`on_spent` is told when it should get no more workers."""
+
+    def __init__(
+        self, settings: control.Settings, output: list[int], on_spent: Callable[[Nursery], object]
+    ) -> None:
+        self._on_spent = on_spent
+        self._children: dict[int, Child] = {}
+        self._ids = itertools.count()
+        self._is_retired = False
+        self.gone = threading.Event()
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs, contextlib.ExitStack() as undo:
+            undo.callback(self._control.close)
+            control.send(self._control, [control.SETTINGS, dataclasses.asdict(settings)])
+            self._keeper = subprocess.Popen(
+                _command(theirs.fileno()),
+                stdin=subprocess.DEVNULL,
+                stdout=output[0],
+                stderr=output[1],
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # A terminal's Ctrl-C is for the host alone.
+            )
+            undo.pop_all()
+        self._control.setblocking(False)
+        reactor.watch(self._control, 0, EVENT_READ, self._on_readable)
+
+    def spawn(self, child: Child, descriptors: list[int]) -> None:
+        worker_id = next(self._ids)
+        with contextlib.suppress(ConnectionError):  # The template is dead, and `_on_gone` will say so.
+            control.send(self._control, [control.SPAWN, worker_id], descriptors)
+        self._children[worker_id] = child
+
+    def retire(self) -> None:
+        """End once the last worker has."""
+        self._is_retired = True
+        if not self._children:
+            self.destroy()
+
+    def destroy(self) -> None:
+        """Kill everything now. Any thread may call this."""
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def after_fork(self) -> None:
+        self._control.close()
+        self._keeper.returncode = 0  # It is not this process's child, to wait for or to warn about.
+
+    def _on_readable(self, _: int) -> None:
+        try:
+            message, descriptors = control.receive(self._control)
+        except BlockingIOError:
+            return
+        except (EOFError, OSError):
+            self._on_gone()
+            return
+        self._on_message(message, descriptors)
+        if self._is_retired:
+            self.retire()
+
+    def _on_message(self, message: list[Any], descriptors: list[int]) -> None:
+        match message:
+            case [control.SPAWNED, worker_id, pid]:
+                for descriptor in descriptors:
+                    os.set_inheritable(descriptor, False)
+                self._children[worker_id].on_spawned(pid, descriptors[0] if descriptors else None)
+            case [control.REFUSED, worker_id, reason]:
+                self._children.pop(worker_id).on_refused(reason)
+            case [control.EXITED, worker_id, code, reason]:
+                self._children.pop(worker_id).on_exit(code, reason)
+            case [control.ORPHANED]:
+                self._on_spent(self)
+
+    def _on_gone(self) -> None:
+        """The keeper closes the socket as it exits, after everything below it is dead."""
+        reactor.watch(self._control, EVENT_READ, 0, self._on_readable)
+        self._control.close()
+        self._keeper.wait()
+        self._on_spent(self)
+        while self._children:
+            self._children.popitem()[1].on_exit(None, None)
+        self.gone.set()
+
+
+def _command(descriptor: int) -> list[str]:
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    # The host may have found this package through a directory that it has since left.
+    path = [*(entry for entry in sys.path if isinstance(entry, str)), _PACKAGE_PARENT]
+    return [sys.executable, *flags, "-c", _BOOT, str(descriptor), str(os.getpid()), *path]

@@ -1,0 +1,150 @@
+"""Frames: how messages are laid out on a worker's socket, and put together again without blocking."""
+
+from __future__ import annotations
+
+import io
+import socket
+import struct
+from typing import Any, Final
+
+# kind, number, hint, size of the payload
+HEADER: Final = struct.Struct("<BQIQ")
+TICKET: Final = struct.Struct("Q")
+LARGE: Final = 64 * 1024
+
+# Either way. Large buffers go ahead of the frame that they belong to, so that nobody copies them.
+BLOB: Final = 0xA0
+# To a worker.
+AMBIENT: Final = 0xA1
+DEFINE: Final = 0xA2  # The number is the definition's id.
+FORGET: Final = 0xA3
+SET_UP: Final = 0xA4
+CALL: Final = 0xA5  # The number is that of its first ticket. The hint says that the next call may come soon.
+# From a worker. In the first three, the number is a ticket's and the hint is the microseconds taken.
+VALUE: Final = 0xB0
+OUTCOME: Final = 0xB1
+FAILURE: Final = 0xB2
+PROGRESS: Final = 0xB3
+LOG: Final = 0xB4
+READY: Final = 0xB5  # Holds an error if the set-up failed.
+
+TO_WORKER: Final = frozenset({BLOB, AMBIENT, DEFINE, FORGET, SET_UP, CALL})
+FROM_WORKER: Final = frozenset({BLOB, VALUE, OUTCOME, FAILURE, PROGRESS, LOG, READY})
+
+# What a frame costs its reader beyond its bytes, so that a flood of empty ones is counted too.
+OVERHEAD: Final = 256
+
+# kind, number, hint, payload, blobs
+Frame = tuple[int, int, int, bytes, tuple[io.BytesIO, ...]]
+
+
+class FrameError(Exception):
+    """The other side broke the protocol."""
+
+
+def frame(kind: int, number: int, payload: bytes, blobs: Any = (), hint: int = 0) -> list[Any]:
+    """The buffers to write for one message."""
+    header = HEADER.pack(kind, number, hint, len(payload))
+    parts = [header + payload] if len(payload) < LARGE else [header, payload]
+    if blobs:
+        parts[:0] = [part for blob in blobs for part in (HEADER.pack(BLOB, 0, 0, len(blob)), blob)]
+    return parts
+
+
+def coalesce(parts: list[Any]) -> list[Any]:
+    """The same bytes in as few writes as need no large copy."""
+    merged: list[Any] = []
+    small: list[Any] = []
+    for part in parts:
+        if len(part) < LARGE:
+            small.append(part)
+        else:
+            merged += [b"".join(small), part] if small else [part]
+            small = []
+    return [*merged, b"".join(small)] if small else merged
+
+
+class FrameReader:
+    """Turns what arrives on a socket into frames. A message, with its blobs, is at most `limit` bytes."""
+
+    def __init__(self, connection: socket.socket, kinds: frozenset[int], limit: float) -> None:
+        self._connection = connection
+        self._kinds = kinds
+        self._limit = limit
+        self._rest = b""  # The start of a small frame.
+        self._blobs: list[io.BytesIO] = []
+        self._blob_bytes = 0
+        # A large frame is read straight into its final buffer: its header, the buffer, and the part to fill.
+        self._large: tuple[tuple[int, int, int], io.BytesIO, memoryview] | None = None
+
+    @property
+    def is_mid_message(self) -> bool:
+        return bool(self._rest or self._blobs or self._large)
+
+    def read(self, frames: list[Frame]) -> None:
+        """Receive once, and add each message that is now whole. Raises `EOFError` at the end."""
+        if self._large is not None:
+            self._read_large(frames, *self._large)
+            return
+        data = self._connection.recv(LARGE)
+        if not data:
+            raise EOFError
+        self.feed(data, frames)
+
+    def feed(self, data: bytes, frames: list[Frame]) -> None:
+        if self._rest:
+            data, self._rest = self._rest + data, b""
+        position, end = 0, len(data)
+        while end - position >= HEADER.size:
+            kind, number, hint, size = HEADER.unpack_from(data, position)
+            if kind not in self._kinds or size + self._blob_bytes > self._limit:
+                raise self._refusal(kind, size)
+            start = position + HEADER.size
+            if start + size > end:
+                if size >= LARGE:
+                    self._begin_large((kind, number, hint), size, data[start:])
+                    return
+                break
+            position = start + size
+            if kind == BLOB or self._blobs:
+                self._add(frames, (kind, number, hint), io.BytesIO(data[start:position]), size)
+            else:
+                frames.append((kind, number, hint, data[start:position], ()))
+        if position < end:
+            if data[position] not in self._kinds:
+                raise self._refusal(data[position], 0)
+            self._rest = data[position:]
+
+    def _refusal(self, kind: int, size: int) -> FrameError:
+        if kind not in self._kinds:
+            return FrameError("it wrote something that is not a frame")
+        return FrameError(f"it began a message of {size + self._blob_bytes} bytes, over max_message_size")
+
+    def _begin_large(self, header: tuple[int, int, int], size: int, start: bytes) -> None:
+        try:
+            # Zeroed pages cost nothing until they are written, so a false claim takes no memory.
+            buffer = io.BytesIO(bytes(size))
+        except (MemoryError, OverflowError):
+            raise FrameError(f"it began a message of {size} bytes, for which there is no memory") from None
+        view = buffer.getbuffer()
+        view[: len(start)] = start
+        self._large = header, buffer, view[len(start) :]
+
+    def _read_large(
+        self, frames: list[Frame], header: tuple[int, int, int], buffer: io.BytesIO, unfilled: memoryview
+    ) -> None:
+        count = self._connection.recv_into(unfilled)
+        if not count:
+            raise EOFError
+        self._large = (header, buffer, unfilled[count:]) if count < len(unfilled) else None
+        unfilled.release()  # While a view is alive, `getvalue` would copy.
+        if self._large is None:
+            self._add(frames, header, buffer, len(buffer.getvalue()))
+
+    def _add(self, frames: list[Frame], header: tuple[int, int, int], buffer: io.BytesIO, size: int) -> None:
+        if header[0] == BLOB:
+            self._blobs.append(buffer)
+            self._blob_bytes += size + OVERHEAD
+        else:
+            frames.append((*header, buffer.getvalue(), tuple(self._blobs)))
+            self._blobs, self._blob_bytes = [], 0

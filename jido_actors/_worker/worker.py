@@ -1,0 +1,186 @@
+"""A worker's life: set up, then run one call at a time until the host has no more."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import functools
+import logging
+import marshal
+import multiprocessing
+import os
+from collections.abc import Coroutine, Iterator, Sequence
+from io import BytesIO
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from jido_actors._action.context import Context
+from jido_actors._action.results import Err, Outcome
+from jido_actors._wire import frames
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Library
+from jido_actors._wire.codec import register_type
+from jido_actors._wire.errors import encode_error
+from jido_actors._wire.outcomes import encode_outcome, encode_progress
+from jido_actors._wire.requests import from_field
+from jido_actors._worker import signals, stdio
+from jido_actors._worker.control import Settings
+from jido_actors._worker.logs import Forwarder
+from jido_actors._worker.perform import explained, perform
+from jido_actors._worker.surroundings import Surroundings
+from jido_actors._worker.uplink import Uplink
+from jido_actors.errors import ActionExecutionError, ConfigurationError, InvalidInputError, JidoError
+
+if TYPE_CHECKING:
+    import asyncio
+
+_LONGEST_HINT = 2**32 - 1
+Loadable = tuple[bytes, Sequence[BytesIO]]
+
+
+class Worker:
+    def __init__(self, connection: int, tickets: int, settings: Settings, failure: JidoError | None) -> None:
+        self._uplink = Uplink(connection, tickets)
+        self._settings = settings
+        self._failure = failure  # Why this worker cannot start.
+        self._library = Library()
+        self._forwarder = Forwarder(functools.partial(self._uplink.send, frames.LOG, 0))
+        self._surroundings = Surroundings(self._forwarder)
+        self._new_types: list[Loadable] = []
+        self._running: int | None = None  # The number of the call that may emit.
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def serve(self) -> NoReturn:
+        atexit._clear()  # The template's are not ours to run.
+        multiprocessing.set_start_method(None, force=True)
+        logging.root.handlers.clear()  # A preloaded module's `basicConfig` would show each record twice.
+        signals.restore_in_forks()
+        os.register_at_fork(after_in_child=self._disown)
+        try:
+            expect_soon = False
+            while True:
+                expect_soon = self._handle(self._uplink.receive(expect_soon))
+        except (EOFError, OSError):
+            atexit._run_exitfuncs()
+            stdio.flush()
+            os._exit(0)
+
+    def _disown(self) -> None:
+        logging.root.removeHandler(self._forwarder)
+        self._running = None
+        self._uplink.close_in_fork()
+
+    def _handle(self, received: list[frames.Frame]) -> bool:
+        for kind, number, hint, payload, blobs in received:  # noqa: B007
+            body = marshal.loads(payload)
+            if kind == frames.CALL:
+                self._call(number, body, iter(blobs))
+            elif kind == frames.DEFINE:
+                self._library.define(number, *from_field(body, iter(blobs)))
+            elif kind == frames.FORGET:
+                self._library.forget(body)
+            elif kind == frames.AMBIENT:
+                self._adopt(body, iter(blobs))
+            else:
+                self._set_up(body, iter(blobs))
+        return bool(hint)
+
+    def _adopt(self, fields: list[Any], blobs: Iterator[BytesIO]) -> None:
+        state, *self._new_types = [from_field(field, blobs) for field in fields]
+        self._surroundings.adopt(Ambient(*self._library.load(*state)))
+
+    def _prepare(self) -> None:
+        self._surroundings.restore()
+        while self._new_types:
+            register_type(*self._library.load(*self._new_types.pop(0)))
+
+    def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
+        if self._failure is None and initializer is not None:
+            try:
+                self._prepare()
+                started = self._library.load(*from_field(initializer, blobs))()
+                if isinstance(started, Coroutine):
+                    self._wait(started)
+            except BaseException as failure:
+                self._failure = start_failure("the initializer", failure)
+        stdio.flush()
+        self._uplink.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
+
+    def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
+        (target, input, shared, visit, count, may_continue, execution, trace, span), deadline, limit = body
+        target, input, shared = from_field(target, blobs), from_field(input, blobs), from_field(shared, blobs)
+        visit = visit and from_field(visit, blobs)
+        library = self._library
+        inputs = None
+        for number in range(first, first + (count or 1)):
+            if not self._uplink.claim(number):
+                return
+            began = monotonic()
+            self._running = number
+            due = deadline if limit is None else min(began + limit, deadline or began + limit)
+            role = "target"
+            try:
+                self._prepare()
+                runnable = library.load_target(*target)
+                role = "input"
+                if count and inputs is None:
+                    inputs = library.load_each(*input)
+                value = library.load(*input) if inputs is None else next(inputs)
+                role = "context"
+                data = library.load(*shared) if shared[0] else None
+                emit = functools.partial(self._emit, number)
+                context = Context(data, execution, trace, span, due, emit, visit and library.load(*visit))
+            except BaseException as failure:
+                cls = ConfigurationError if role == "target" else InvalidInputError
+                outcome: Outcome = Err(explained(cls, f"the worker cannot load the {role}", failure))
+            else:
+                run = contextvars.copy_context().run
+                outcome = run(perform, runnable, value, context, may_continue, self._wait)
+            if not self._answer(number, outcome, began):
+                return
+
+    def _answer(self, number: int, outcome: Outcome, began: float) -> bool:
+        """Returns whether it was a success."""
+        blobs: list[Any] = []
+        kind, payload = encode_outcome(outcome, blobs)
+        if blobs or len(payload) > self._settings.max_message_size:
+            try:
+                self._check_size("result", payload, blobs)
+            except JidoError as error:
+                blobs = []
+                kind, payload = encode_outcome(Err(error), None)
+        stdio.flush()
+        with self._uplink.sending:
+            self._running = None
+            self._uplink.send(
+                kind, number, payload, blobs, min(int((monotonic() - began) * 1e6), _LONGEST_HINT)
+            )
+        return kind != frames.FAILURE
+
+    def _emit(self, number: int, value: Any) -> None:
+        payload = encode_progress(value)
+        self._check_size("progress", payload, [])
+        with self._uplink.sending:
+            if self._running == number:  # A thread may have kept the context of a call that is over.
+                self._uplink.send(frames.PROGRESS, number, payload)
+
+    def _check_size(self, role: str, payload: bytes, blobs: list[Any]) -> None:
+        size = len(payload) + sum(len(blob) + frames.OVERHEAD for blob in blobs)
+        limit = self._settings.max_message_size
+        if size > limit:
+            raise ActionExecutionError(
+                f"the {role} takes {size} bytes, over max_message_size ({limit})",
+                {"reason": "protocol", "size": size, "max_message_size": limit, "retry": False},
+            )
+
+    def _wait(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """One loop serves every call, since a client that is kept warm is bound to the loop that made it."""
+        import asyncio
+
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        return self._loop.run_until_complete(coroutine)
+
+
+def start_failure(what: str, failure: BaseException) -> JidoError:
+    return explained(ConfigurationError, f"a worker cannot start, since {what} failed", failure)

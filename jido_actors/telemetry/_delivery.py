@@ -1,0 +1,107 @@
+"""The delivery actor, which keeps handlers out of the way of one timed or asynchronous call."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jido_actors._actors.inline import InlineActor
+from jido_actors._actors.threads import Threads, borrow
+from jido_actors.telemetry._subscriptions import Event, Subscription, logger
+
+_MOST_QUEUED = 100_000
+_MOST_STUCK = 8  # A handler that has this many calls stuck gets no more until one returns.
+_threads = Threads("jido-telemetry", limit=16)
+
+
+class Flush(NamedTuple):
+    """Call `then` once every event so far has been delivered."""
+
+    then: Callable[[], object]
+
+
+class Stop:
+    """Begin no further handler call, and wait for none."""
+
+
+class Delivery(InlineActor):
+    """Its messages only change the queue. A borrowed thread makes the calls, one at a time and in order."""
+
+    def __init__(self, subscriptions: tuple[Subscription, ...], variables: contextvars.Context) -> None:
+        super().__init__()
+        self._subscriptions = subscriptions
+        self._variables = variables
+        self._queue: deque[tuple[Subscription, Event]] = deque()
+        self._calling: Subscription | None = None
+        self._has_thread = False
+        self._then: Callable[[], object] | None = None
+
+    def on_receive(self, message: Any) -> None:
+        if self._is_stopped:
+            return
+        if isinstance(message, Event):
+            self._enqueue(message)
+        elif isinstance(message, Stop):
+            self._stop_delivering()
+        elif self._has_thread:
+            self._then = message.then
+        else:
+            message.then()
+
+    def _enqueue(self, event: Event) -> None:
+        for subscription in self._subscriptions:
+            if not subscription._wants(event):
+                continue
+            if len(self._queue) < _MOST_QUEUED and subscription._stuck_calls < _MOST_STUCK:
+                self._queue.append((subscription, event))
+            else:
+                _drop(subscription)
+        if self._queue and not self._has_thread:
+            self._has_thread = True
+            _threads.borrow(self._work)
+
+    def _stop_delivering(self) -> None:
+        self.retire()
+        self._then = None
+        if self._has_thread:
+            _threads.withdraw(self._work)
+        while self._queue:
+            _drop(self._queue.pop()[0])
+        if self._calling is not None:
+            self._calling._stuck_calls += 1
+            _threads.widen(1)
+
+    def _work(self) -> None:
+        run = self._variables.copy().run
+        while (due := self._next()) is not None:
+            subscription, event = due
+            if subscription._stuck_calls >= _MOST_STUCK:
+                _drop(subscription)
+            elif subscription._is_attached:
+                run(subscription._call, event)
+        with self._inbox_lock:
+            then = None
+            if not self._has_thread:
+                then, self._then = self._then, None
+        if then is not None:
+            then()
+
+    def _next(self) -> tuple[Subscription, Event] | None:
+        with self._inbox_lock:
+            if self._is_stopped and self._calling is not None:  # It was given up as stuck, but has returned.
+                self._calling._stuck_calls -= 1
+                _threads.widen(-1)
+            due = self._queue.popleft() if self._queue else None
+            self._calling, self._has_thread = due and due[0], due is not None
+            return due
+
+
+def _drop(subscription: Subscription) -> None:
+    subscription.dropped += 1
+    if subscription.dropped.bit_count() == 1 and subscription.dropped.bit_length() % 4 == 1:
+        # At 1, 16, 256 and so on. On another thread, since a log handler may block too.
+        message = "the telemetry handler %r is too slow; events dropped so far: %d"
+        borrow(functools.partial(logger.warning, message, subscription.handler, subscription.dropped))

@@ -1,0 +1,95 @@
+"""Who listens, and what they are given."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Self
+
+from jido_actors.errors import ConfigurationError
+
+logger = logging.getLogger("jido_actors")
+
+# A call that a handler makes emits nothing, or it would come back to that handler without end.
+in_handler: ContextVar[bool] = ContextVar("jido_in_handler", default=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened, such as `jido.action.stop`. Every handler gets the same one."""
+
+    name: str
+    measurements: Mapping[str, float]
+    metadata: Mapping[str, Any]
+
+
+class Subscription:
+    """An attached handler. As a context manager, it detaches at the end of the block."""
+
+    def __init__(self, handler: Callable[[Event], object], prefix: str) -> None:
+        self.handler = handler
+        self.prefix = prefix
+        self.dropped = 0  # Events that it missed by being too slow.
+        self._stem = f"{prefix}." if prefix else ""
+        self._is_attached = True
+        self._stuck_calls = 0
+
+    def detach(self) -> None:
+        """No further call of the handler begins. May be repeated."""
+        self._is_attached = False
+        with registry.lock:
+            registry.subscriptions = tuple(each for each in registry.subscriptions if each is not self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.detach()
+
+    def __repr__(self) -> str:
+        state = "attached" if self._is_attached else "detached"
+        return f"<Subscription of {self.handler!r} to {self.prefix!r}, {state}>"
+
+    def _wants(self, event: Event) -> bool:
+        return self._is_attached and (event.name.startswith(self._stem) or event.name == self.prefix)
+
+    def _call(self, event: Event) -> None:
+        token = in_handler.set(True)
+        try:
+            self.handler(event)
+        except BaseException as failure:
+            if (
+                isinstance(failure, KeyboardInterrupt)
+                and threading.current_thread() is threading.main_thread()
+            ):
+                raise
+            logger.exception("the telemetry handler %r failed on %s", self.handler, event.name)
+        finally:
+            in_handler.reset(token)
+
+
+class _Registry:
+    def __init__(self) -> None:
+        self.subscriptions: tuple[Subscription, ...] = ()  # Replaced, never changed, so readers need no lock.
+        self._new_lock()
+        os.register_at_fork(after_in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
+        self.lock = threading.RLock()
+
+
+registry = _Registry()
+
+
+def attach(handler: Callable[[Event], object], prefix: str = "jido") -> Subscription:
+    """Call `handler(event)` for the events under `prefix`, of every execution that starts from now on."""
+    if not callable(handler) or not isinstance(prefix, str):
+        raise ConfigurationError('attach takes a function and a prefix, as in attach(print, "jido.action")')
+    subscription = Subscription(handler, prefix.rstrip("."))
+    with registry.lock:
+        registry.subscriptions += (subscription,)
+    return subscription

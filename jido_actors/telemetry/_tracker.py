@@ -1,0 +1,135 @@
+"""Keeps an execution's open spans, and turns them into events."""
+
+from __future__ import annotations
+
+import contextvars
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from jido_actors._action.context import current_context, new_id
+from jido_actors._action.machine import Span
+from jido_actors.errors import JidoError
+from jido_actors.telemetry._delivery import Delivery
+from jido_actors.telemetry._subscriptions import Event, Subscription, in_handler, registry
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?"
+)
+
+Observer = Callable[[Any], object]
+
+
+class Trace(NamedTuple):
+    execution_id: str
+    trace_id: str
+    parent_span_id: str | None
+
+
+def new_trace(context: Mapping[str, Any]) -> Trace:
+    """The ids of a new execution: those of the Action that makes it, of a `traceparent`, or fresh ones."""
+    outer = current_context.get()
+    if outer is not None:
+        return Trace(outer.execution_id, outer.trace_id, outer.span_id)
+    execution_id = new_id(16)
+    header = context.get("traceparent") if context else None
+    if isinstance(header, str) and (match := _TRACEPARENT.fullmatch(header.strip())):
+        return Trace(execution_id, match[1], match[2])
+    return Trace(execution_id, execution_id, None)
+
+
+def new_tracker(trace: Trace, *, queued: bool, observer: Observer | None = None) -> Tracker | None:
+    """`None` if nobody listens. Unless `queued`, handlers run on the thread that emits."""
+    subscriptions = () if not registry.subscriptions or in_handler.get() else registry.subscriptions
+    if not subscriptions and observer is None:
+        return None
+    if queued and subscriptions:
+        return Tracker(trace, (), Delivery(subscriptions, contextvars.copy_context()), observer)
+    return Tracker(trace, subscriptions, None, observer)
+
+
+class Tracker:
+    def __init__(
+        self,
+        trace: Trace,
+        direct: tuple[Subscription, ...],
+        delivery: Delivery | None,
+        observer: Observer | None,
+    ) -> None:
+        self.trace = trace
+        self.delivery = delivery
+        self.is_synchronous = bool(direct)
+        self._direct = direct
+        self._observer = observer
+        self._started: dict[
+            Span, float
+        ] = {}  # Open spans, oldest first. A parent is older than its children.
+        self._is_over = False
+        # A timeout closes spans from one thread while the machine may be opening one on another.
+        self._lock = threading.RLock()
+
+    def nested(self, parent: Span | None) -> Tracker:
+        """For an execution inside this one. It has its own spans, and the same listeners."""
+        trace = self.trace if parent is None else self.trace._replace(parent_span_id=parent.id)
+        return Tracker(trace, self._direct, self.delivery, self._observer)
+
+    def open(self, span: Span) -> None:
+        with self._lock:
+            if not self._is_over:
+                now = self._started[span] = time.monotonic()
+                self._emit(span, span.events[0], {"system_time": time.time(), "monotonic_time": now}, None)
+
+    def close(
+        self,
+        span: Span,
+        error: JidoError | None,
+        event: str | None = None,
+        more: Mapping[str, Any] | None = None,
+    ) -> None:
+        with self._lock:
+            started = self._started.pop(span, None)
+            if started is None:
+                return
+            now = time.monotonic()
+            if error is not None:
+                more = {**(more or {}), "error": error, "error_type": error.type}
+            event = event or span.events[1 if error is None else 2]
+            self._emit(span, event, {"duration": now - started, "monotonic_time": now}, more)
+
+    def mark(self, span: Span, event: str, more: Mapping[str, Any] | None) -> None:
+        with self._lock:
+            if not self._is_over:
+                self._emit(
+                    span, event, {"system_time": time.time(), "monotonic_time": time.monotonic()}, more
+                )
+
+    def close_all(self, error: JidoError | None) -> None:
+        """Close what is open, innermost first, and take nothing more."""
+        with self._lock:
+            self._is_over = True
+            for span in reversed(list(self._started)):
+                self.close(span, error)
+
+    def _emit(
+        self, span: Span, event: str, measured: dict[str, float], more: Mapping[str, Any] | None
+    ) -> None:
+        execution_id, trace_id, outer_span_id = self.trace
+        metadata = {
+            "execution_id": execution_id,
+            "trace_id": trace_id,
+            "span_id": span.id,
+            "parent_span_id": outer_span_id if span.parent is None else span.parent.id,
+            **span.metadata,
+        }
+        if more:
+            metadata.update(more)
+        record = Event(f"{span.prefix}.{event}", measured, metadata)
+        if self._observer is not None:
+            self._observer(record)
+        if self.delivery is not None:
+            self.delivery.deliver(record)
+        for subscription in self._direct:
+            if subscription._wants(record):
+                subscription._call(record)

@@ -1,0 +1,36 @@
+import pytest
+
+import jido_actors as jido
+from tests.support import Gate
+
+
+@pytest.fixture(scope="session")
+def processes():
+    """One process supervisor for the tests that need no options of their own."""
+    with jido.Supervisor() as supervisor:
+        yield supervisor
+
+
+@pytest.fixture(params=["processes", "in_process"])
+def supervisor(request):
+    """Each kind of supervisor in turn, as the default."""
+    if request.param == "in_process":
+        with jido.InProcessSupervisor() as supervisor, supervisor.as_default():
+            yield supervisor
+    else:
+        with request.getfixturevalue(request.param).as_default() as supervisor:
+            yield supervisor
+
+
+@pytest.fixture
+def gate():
+    with Gate() as gate:
+        yield gate
+
+
+@pytest.fixture
+def events():
+    """Every telemetry event of the executions that start during the test."""
+    seen = []
+    with jido.telemetry.attach(seen.append):
+        yield seen
