@@ -9,31 +9,26 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from time import monotonic
 
 from jido_actors._actors.reactor import Alarm, reactor
 from jido_actors._supervisor import deaths
-from jido_actors._supervisor.channel import Channel
+from jido_actors._supervisor.crew import Crew
 from jido_actors._supervisor.job import Job, Stats, stopped
-from jido_actors._supervisor.link import SERVING, STARTING, Link
-from jido_actors._supervisor.nursery import Nursery
+from jido_actors._supervisor.lifecycle import SERVING, STARTING
+from jido_actors._supervisor.link import Link
 from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.output import Output
 from jido_actors._supervisor.request import WireBackend
-from jido_actors._supervisor.shipment import Shipment
 from jido_actors._supervisor.speeds import Speeds
-from jido_actors._wire.code import Packed, PackError, pack
+from jido_actors._wire.code import PackError, pack
 from jido_actors._wire.outcomes import cannot_cross
-from jido_actors._worker.control import Settings
 from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
 
-IDLE_SECONDS = 60.0
 _PATIENCE = 0.005  # How long a quick job may wait for a busy worker before another is started.
 _MOST_AHEAD = 128
-_MOST_STARTING = 64  # The control socket holds only so many requests.
 _MOST_TRIES = 5
-_CLOSE_SECONDS = 1.5
 
 
 class Pool(WireBackend):
@@ -41,24 +36,16 @@ class Pool(WireBackend):
         self.options = options
         self.speeds = Speeds()
         self.completed = 0
-        self._crashed = 0
         self._output = output
         self._cores = (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         )
-        self._initializer: Packed | None = None
-        self._ambient: tuple[Packed, ...] = ()
+        self._crew = Crew(self, output)
+        self._links, self._idle = self._crew.links, self._crew.idle
         self._queue: OrderedDict[Job, None] = OrderedDict()
-        self._idle: deque[Link] = deque()  # The most recently used is last, and is used first.
-        self._links: set[Link] = set()
-        self._starting: set[Link] = set()
-        self._nursery: Nursery | None = None
-        self._nurseries: list[Nursery] = []  # Also those that are on their way out.
         self._is_balance_due = False
-        self._may_grow = True  # False after a failed start, until a new job asks.
         self._last_shipped = 0.0
         self._growth_alarm: Alarm | None = None
-        self._idle_alarm: Alarm | None = None
         self._is_closed = False
 
     # On any thread.
@@ -86,7 +73,7 @@ class Pool(WireBackend):
             reactor.call_soon(self.link_free, link)
             return False
         except BaseException:  # Ctrl-C. The link may be in any state, or lost before it had a name.
-            reactor.call_soon(self._discard, link)
+            reactor.call_soon(self._crew.discard, link)
             raise
 
     def _enqueue(self, job: Job) -> None:
@@ -95,15 +82,15 @@ class Pool(WireBackend):
         elif len(self._queue) >= self.options.max_queued and self._waiting() >= self.options.max_queued:
             details = {"reason": "overloaded", "retry": True, "max_queued": self.options.max_queued}
             job.end(ActionExecutionError("too many calls are waiting for a worker", details))
-        elif self._initializer is not None or self._pack_initializer(job):
-            self._ambient, self._may_grow = job.request.ambient, True
+        elif self._crew.initializer is not None or self._pack_initializer(job):
+            self._crew.ambient, self._crew.may_grow = job.request.ambient, True
             self._queue[job] = None
-            self._request_balance()
+            self.request_balance()
 
     def _pack_initializer(self, job: Job) -> bool:
         try:
             if self.options.initializer is not None:
-                self._initializer = pack(self.options.initializer, root="initializer")
+                self._crew.initializer = pack(self.options.initializer, root="initializer")
         except PackError as failure:
             job.end(cannot_cross(failure, ConfigurationError))
             return False
@@ -116,7 +103,7 @@ class Pool(WireBackend):
     def _busy(self) -> int:
         return sum(bool(link.shipment.jobs) for link in list(self._links))
 
-    def _request_balance(self) -> None:
+    def request_balance(self) -> None:
         if not self._is_balance_due:
             self._is_balance_due = True
             try:
@@ -135,31 +122,23 @@ class Pool(WireBackend):
         links = list(self._links)
         workers = sum(link.state is SERVING or bool(link.shipment.jobs) for link in links)
         sent_ahead = sum(max(len(link.shipment.jobs) - 1, 0) for link in links)
-        return Stats(workers, self._busy(), len(self._queue) + sent_ahead, self.completed, self._crashed)
+        return Stats(workers, self._busy(), len(self._queue) + sent_ahead, self.completed, self._crew.crashed)
 
     def close(self) -> None:
         closing = threading.Event()
-        self.abandon(closing)
-        closing.wait(_CLOSE_SECONDS)
-        until = monotonic() + _CLOSE_SECONDS
-        for nursery in list(self._nurseries):
-            if not nursery.gone.wait(max(until - monotonic(), 0.0)):
-                nursery.destroy()
-                nursery.gone.wait(_CLOSE_SECONDS)
+        self.abandon()
+        reactor.call_soon(closing.set)
+        closing.wait()
+        self._crew.wait_until_gone()
 
-    def abandon(self, closing: threading.Event | None = None) -> None:
+    def abandon(self) -> None:
+        """Close without waiting."""
         self._is_closed = True
-        reactor.call_soon(self._close, closing)
+        reactor.call_soon(self._close)
 
     def after_fork(self) -> None:
-        self._is_closed = True
-        for link in self._links:
-            link.after_fork()
-        for nursery in self._nurseries:
-            nursery.after_fork()
-        self._links.clear()
-        self._idle.clear()
-        self._nurseries.clear()
+        self._queue.clear()
+        self._crew.after_fork()
 
     def link_free(self, link: Link) -> None:
         if self._queue and reactor.thread_id == threading.get_ident() and self._feed(link):
@@ -168,7 +147,7 @@ class Pool(WireBackend):
         self._idle.append(link)
         # A job's sender queues it and then has the idle links looked at, so one of us finds the other.
         if self._queue:
-            self._request_balance()
+            self.request_balance()
 
     def requeue(self, jobs: list[Job]) -> None:
         for job in reversed(jobs):
@@ -178,40 +157,14 @@ class Pool(WireBackend):
                 self._queue[job] = None
                 with contextlib.suppress(KeyError):  # The reactor has taken it already.
                     self._queue.move_to_end(job, last=False)
-        self._request_balance()
+        self.request_balance()
 
     # On the reactor.
 
-    def link_ready(self, link: Link) -> None:
-        self._starting.discard(link)
-        self.link_free(link)
-        self._request_balance()
-        if self._idle_alarm is None:
-            self._idle_alarm = reactor.call_at(monotonic() + IDLE_SECONDS, self._retire_idle)
-
-    def link_failed(self, link: Link | None, error: JidoError) -> None:
-        """No further worker is tried until another call asks for one."""
-        if link is not None:
-            self._starting.discard(link)
-        self._may_grow = False
-        others_serve = any(other.state is SERVING for other in self._links)
-        if not others_serve and self._nursery is not None and not self._starting:
-            self._on_spent(self._nursery)  # The next try imports `preload` afresh.
-        everyone = not (others_serve or self._starting)
-        for job in list(self._queue)[: None if everyone else 1]:
+    def fail_queued(self, error: JidoError, count: int | None) -> None:
+        for job in list(self._queue)[:count]:
             self._queue.pop(job, None)
             job.end(error.with_details())
-
-    def link_gone(self, link: Link, crashed: bool) -> None:
-        self._links.discard(link)
-        self._starting.discard(link)
-        with contextlib.suppress(ValueError):
-            self._idle.remove(link)
-        self._crashed += crashed
-        if link.has_served:
-            self._may_grow = True
-            self._keep_spare()
-        self._request_balance()
 
     def _kill(self, job: Job) -> None:
         link = job.place
@@ -227,17 +180,10 @@ class Pool(WireBackend):
         elif self._queue.pop(job, True) is None:
             job.end()
 
-    def _discard(self, link: Link | None) -> None:
-        for each in list(self._links):
-            if each is link or (
-                each.state is SERVING and not each.shipment.jobs and each not in list(self._idle)
-            ):
-                each.destroy()
-
     def _balance(self) -> None:
         self._is_balance_due = False
         if self._is_closed:
-            self._close(None)
+            self._close()
             return
         with contextlib.suppress(IndexError):  # Another thread took the last idle link.
             while self._queue and self._idle:
@@ -260,7 +206,7 @@ class Pool(WireBackend):
         if not link.ship(jobs, len(jobs) - 1 + jobs[0].request.size):
             self.requeue(jobs)
         elif link.calls_left <= 1:
-            self._keep_spare()
+            self._crew.keep_spare()
         return True
 
     def _next_jobs(self, link: Link) -> list[Job]:
@@ -289,20 +235,18 @@ class Pool(WireBackend):
         return jobs
 
     def _grow(self) -> None:
-        room = min(self.options.max_workers - len(self._links), _MOST_STARTING - len(self._starting))
-        if room < 1 or not self._may_grow:
+        crew = self._crew
+        if len(self._links) >= self.options.max_workers:
             return
-        wanted = len(self._queue) - len(self._starting)
+        wanted = len(self._queue) - len(crew.starting)
         if monotonic() - self._last_shipped < _PATIENCE and self._is_next_quick():
             # The queue is moving, and more workers than cores would not move it faster.
             wanted = min(wanted, self._cores - sum(link.state in (STARTING, SERVING) for link in self._links))
             if self._growth_alarm is None or self._growth_alarm.callback is None:
                 self._growth_alarm = reactor.call_at(monotonic() + _PATIENCE, self._balance)
-        elif not self._links - self._starting:
-            wanted = min(wanted, self._cores - len(self._starting))  # First see whether any can start.
-        for _ in range(min(room, wanted)):
-            if self._may_grow:
-                self._spawn()
+        elif not self._links - crew.starting:
+            wanted = min(wanted, self._cores - len(crew.starting))  # First see whether any can start.
+        crew.grow(wanted)
 
     def _is_next_quick(self) -> bool:
         try:
@@ -311,68 +255,10 @@ class Pool(WireBackend):
             return True
         return job.request.kind in self.speeds.quick and self.options.max_calls_per_worker != 1
 
-    def _keep_spare(self) -> None:
-        has_room = len(self._links) < self.options.max_workers and not self._is_closed
-        if has_room and self._nursery is not None and not (self._idle or self._starting):
-            self._spawn()
-
-    def _spawn(self) -> None:
-        try:
-            with contextlib.ExitStack() as undo, self._output.descriptors() as output:
-                if self._nursery is None:
-                    settings = Settings(self.options.preload, self.options.max_message_size)
-                    self._nursery = Nursery(settings, output, self._on_spent)
-                    self._nurseries = [
-                        *(old for old in self._nurseries if not old.gone.is_set()),
-                        self._nursery,
-                    ]
-                ours, theirs = map(undo.enter_context, Channel.pair())
-                shipment = Shipment()
-                undo.callback(shipment.close)
-                link = Link(self, ours, shipment)
-                self._nursery.spawn(link, [theirs.fileno(), shipment.tickets, *output])
-                theirs.close()
-                undo.pop_all()
-        except OSError as failure:
-            self.link_failed(None, deaths.no_resources(failure))
-            return
-        link.output, link.nursery = self._output.identity(), self._nursery
-        link.set_up(self._initializer, self._ambient)
-        self._links.add(link)
-        self._starting.add(link)
-
-    def _on_spent(self, nursery: Nursery) -> None:
-        if nursery is self._nursery:
-            self._nursery = None
-        nursery.retire()
-        for link in list(self._links):
-            if link.nursery is nursery and link.state is SERVING:
-                link.retire()
-
-    def _retire_idle(self) -> None:
-        self._idle_alarm, now = None, monotonic()
-        for link in list(self._idle):
-            if now - link.idle_since >= IDLE_SECONDS:
-                with contextlib.suppress(ValueError):  # Somebody has just taken it.
-                    self._idle.remove(link)
-                    link.retire()
-        if any(link.state is SERVING for link in self._links):
-            oldest = min((link.idle_since for link in list(self._idle)), default=now)
-            self._idle_alarm = reactor.call_at(oldest + IDLE_SECONDS, self._retire_idle)
-
-    def _close(self, closing: threading.Event | None) -> None:
-        while self._queue:
-            self._queue.popitem(last=False)[0].end(stopped())
+    def _close(self) -> None:
+        self.fail_queued(stopped(), None)
         for link in list(self._links):
             for job in list(link.shipment.jobs):
                 job.verdict = job.verdict or stopped()
                 link.kill(job)
-            link.retire()
-        if self._idle_alarm is not None:
-            reactor.cancel(self._idle_alarm)
-        for nursery in self._nurseries:
-            nursery.retire()
-            if self._links == self._starting:  # The template may be stuck in `preload`.
-                nursery.destroy()
-        if closing is not None:
-            closing.set()
+        self._crew.close()
