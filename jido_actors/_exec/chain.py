@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jido_actors._action.action import Action
-from jido_actors._action.machine import Batch, Call, Close, Command, Finish, Machine, Open, Span
+from jido_actors._action.machine import Batch, Call, Close, Command, Finish, Machine, Open, Span, Timer
 from jido_actors._action.results import Continue, Err, Outcome, Redirect
 from jido_actors._action.targets import (
     Instruction,
@@ -60,6 +60,10 @@ class Chain(Machine):
     def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:
         assert self._flow is not None
         return self._through(self._flow.on_batch(batch, outcomes))
+
+    def on_timer(self, timer: Timer) -> Sequence[Command]:
+        assert self._flow is not None
+        return self._through(self._flow.on_timer(timer))
 
     def is_inert(self) -> bool:
         return self._flow is None
