@@ -78,8 +78,9 @@ def received(data, buffers):
 def serve():
     library = Library()
 
-    def run(target, input):
-        runnable = library.load_target(*received(*target))
+    def run(target, load_input):
+        runnable = library.load_target(*target)
+        input = load_input()
         if isinstance(runnable, str):
             return runnable
         value = runnable.perform(input, Context())
@@ -89,9 +90,11 @@ def serve():
         sys.path[:] = path
         for id, *parts in definitions:
             library.define(id, *received(*parts))
+        target = received(*target)
         if each:
-            return [run(target, item) for item in library.load_each(*received(*input))]
-        return run(target, library.load(*received(*input)))
+            items = library.load_each(*received(*input))
+            return [run(target, lambda item=item: item) for item in items]
+        return run(target, lambda: library.load(*received(*input)))
 
     while sys.stdin.buffer.peek(1):
         verb, *arguments = pickle.load(sys.stdin.buffer)

@@ -6,9 +6,11 @@ import importlib
 import importlib.util
 import sys
 import threading
+import tracemalloc
 import types
 import weakref
 
+import numpy as np
 import pydantic
 import pytest
 
@@ -41,6 +43,19 @@ class Counter:
         return self.seen
 
 
+WHERE = "as imported"
+
+
+class Service:
+    @classmethod
+    def made(cls):
+        return WHERE
+
+    @action
+    def method(self):
+        return WHERE
+
+
 def notebook(source, scope=None):
     scope = {"__name__": "notebook"} if scope is None else scope
     exec(source, scope)
@@ -53,6 +68,97 @@ def test_importable_targets_go_by_name(link):
         assert pack_target(target) is packed
         assert packed.needs == ()
         assert link.call(target, x="2") == expected
+
+
+def test_importable_code_behind_a_wrapper_uses_the_globals_of_the_worker(link, monkeypatch):
+    monkeypatch.setitem(globals(), "WHERE", "as in the host")
+    assert link.call(Service.made) == link.call(Service().method) == "as imported"
+    assert link.call(lambda: WHERE) == "as in the host"
+
+
+def test_a_module_that_the_path_no_longer_reaches_goes_by_value(tmp_path, monkeypatch):
+    (tmp_path / "nearby.py").write_text("def f(): return 1")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend("")
+    module = importlib.import_module("nearby")
+    monkeypatch.setitem(sys.modules, "nearby", sys.modules.pop("nearby"))
+    assert pack_target(module.f).needs == ()
+    monkeypatch.chdir("/")
+    with Link() as link:
+        assert link.call(module.f) == 1
+
+
+def test_a_module_that_calls_while_it_is_imported(link, tmp_path, monkeypatch):
+    (tmp_path / "eager.py").write_text("import hook\ndef f(): return 1\nresult = hook.call(f)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "hook", link)
+    module = importlib.import_module("eager")
+    monkeypatch.setitem(sys.modules, "eager", sys.modules.pop("eager"))
+    assert module.result == 1
+    assert pack_target(module.f).needs == ()
+
+
+def test_a_forked_host_keeps_sentinels_and_shares_no_new_ids(tmp_path):
+    script = """
+        MISSING, RATE = object(), 1
+        def use(mark=MISSING):
+            return mark is MISSING, RATE
+        def fresh_id():
+            return pack(type("New", (), {})).needs[0].id
+        assert link.call(use) == (True, 1)
+        reader, writer = os.pipe()
+        if os.fork() == 0:
+            RATE, first = 2, fresh_id()
+            with Link() as own:
+                os.write(writer, pickle.dumps((own.call(use), first)))
+            os._exit(0)
+        os.close(writer)
+        result, first = pickle.loads(os.read(reader, 1000))
+        assert result == (True, 2) and first != fresh_id()
+    """
+    run_script(tmp_path, script)
+
+
+def test_threads_pack_at_once():
+    class Point(pydantic.BaseModel):
+        x: int
+
+    def work(start):
+        with Link() as link:
+            return [link.call(lambda p, n=n: p.x + n, p=Point(x=n)) for n in range(start, start + 50)]
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        results = [value for values in pool.map(work, (0, 50, 100)) for value in values]
+    assert results == list(range(0, 300, 2))
+
+
+def test_a_new_function_that_its_own_closure_reaches(link):
+    functions = []
+    for _ in range(3):
+        functions[:] = [lambda: callable(functions[0])]
+        assert link.call(functions[0]) is True
+
+
+def test_large_closures_do_not_pile_up_in_the_worker():
+    def holding(data):
+        return lambda: (len(data), tracemalloc.get_traced_memory()[0])
+
+    with Link() as link:
+        link.call(lambda: tracemalloc.start())
+        functions = [holding(bytearray(2**20)) for _ in range(20)]
+        while functions:
+            size, used = link.call(functions.pop())
+    assert size == 2**20
+    assert used < 15 * 2**20
+
+
+def test_a_target_gets_a_new_copy_of_its_array_for_each_item(link):
+    def bump(array):
+        array += 1
+        return float(array[0])
+
+    target = pack_target(functools.partial(bump, np.zeros(100_000)))
+    assert link.send(target, pack([{}, {}]), each=True) == [1.0, 1.0]
 
 
 def test_each_call_gets_a_new_copy_of_a_target_with_state(link):
@@ -457,5 +563,13 @@ def test_a_script(tmp_path, future):
         def square(x):
             return -x
         assert link.call(pooled) == [-1, -2]
+
+        old = square
+        def both(f):
+            return f(2), square(2)
+        assert link.call(both, f=old) == (-2, -2)
+        def square(x):
+            return 0
+        assert link.call(both, f=old) == (-2, 0)
     """
     run_script(tmp_path, script, future)

@@ -103,6 +103,28 @@ def test_a_fault_names_its_path_and_type(value, path, type_name):
     assert Library().load(pack({"a": 1}).data) == {"a": 1}
 
 
+def test_models_keep_their_whole_state(link):
+    class Node(pydantic.BaseModel):
+        name: str
+        next: object = None
+
+    class Custom(Node):
+        def __getstate__(self):
+            return Node(name="own").__getstate__()
+
+    ring = Node(name="ring")
+    ring.next = ring
+    noted = Model(tags=[], more=1)
+    noted._notes.append(1)
+
+    def use(ring, partly, custom, noted):
+        partly.name = "assigned"
+        return ring.next is ring, ring.model_fields_set, partly.model_fields_set, custom.name, noted
+
+    result = link.call(use, ring=ring, partly=Node(name="a"), custom=Custom(name="b"), noted=noted)
+    assert result == (True, {"name", "next"}, {"name"}, "own", noted)
+
+
 def test_deep_nesting_is_a_pack_error():
     value = []
     for _ in range(100_000):
@@ -243,6 +265,7 @@ def test_isolate_copies_data():
         "ordered": collections.OrderedDict(a=[1]),
         "recent": collections.deque([[1]], maxlen=2),
         "space": types.SimpleNamespace(items={1}),
+        "view": types.MappingProxyType({"a": [1]}),
         "user": collections.UserDict(a=[1]),
     }
     value["self"] = value
@@ -253,7 +276,7 @@ def test_isolate_copies_data():
     assert made["row"].cells is made["same"][0]
     model = made["model"]
     lists = [made["row"].cells, model.tags, model.extra, model._notes, made["raw"], made["recent"][0]]
-    for each in lists + [made[key]["a"] for key in ("groups", "ordered", "user")]:
+    for each in lists + [made[key]["a"] for key in ("groups", "ordered", "user", "view")]:
         each.append(2)
     made["array"][0] = 1
     made["space"].items.add(2)

@@ -44,6 +44,8 @@ class _Copier:
             return value
         made = self._copies.get(id(value))
         if made is None:
+            if type(value) is types.MappingProxyType:
+                return types.MappingProxyType(self._begin(dict(value)))
             made = self._tuple(value) if issubclass(type(value), tuple) else _shallow(value)
             self._copies[id(value)] = made
             if made is not value:
@@ -75,7 +77,7 @@ class _Copier:
         if is_model(made):
             for name in _MODEL_STATE:
                 object.__setattr__(made, name, begin(getattr(original, name, None)))
-        elif type(made) not in _CONTAINERS and not _is_array(made):
+        elif type(made) not in _CONTAINERS and _is_record_or_container(type(made)):
             for name, item in attributes_of(original).items():
                 object.__setattr__(made, name, begin(item))
 
@@ -91,10 +93,14 @@ def _shallow(value: Any) -> Any:
         return object.__new__(kind)
     if _is_array(value):
         return value.copy(order="K")
+    if kind.__module__.partition(".")[0] == "pandas" and kind.__name__ in ("DataFrame", "Series"):
+        return value.copy()
+    return copy.copy(value) if _is_record_or_container(kind) else value
+
+
+def _is_record_or_container(kind: type) -> bool:
     is_record = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
-    if is_record or issubclass(kind, (*_CONTAINERS, *_HOLDERS, bytearray, array.array)):
-        return copy.copy(value)
-    return value
+    return is_record or issubclass(kind, (*_CONTAINERS, *_HOLDERS, bytearray, array.array))
 
 
 def _is_array(value: Any) -> bool:

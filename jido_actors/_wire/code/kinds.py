@@ -14,6 +14,7 @@ import pathlib
 import re
 import sys
 import types
+import typing
 from collections.abc import Iterable
 from itertools import repeat
 from typing import Any
@@ -36,6 +37,7 @@ CODE_TYPES = (types.FunctionType, type, types.ModuleType, Action, CacheWrapper)
 _SCALARS = frozenset(
     {type(None), type(...), bool, int, float, complex, range, object, re.Pattern, decimal.Decimal}
     | {datetime.date, datetime.timedelta, pathlib.PosixPath, logging.Logger, logging.RootLogger}
+    | {type(getattr(typing, name)) for name in ("Optional", "Literal", "List", "Callable", "Tuple")}
 )
 _LONGEST_CONSTANT = 16_384  # A constant is kept alive for the identity check, so it must be small.
 _MODULE_BASICS = ("__name__", "__package__", "__file__")
@@ -265,6 +267,8 @@ class ClassKind(Kind):
             members["__pydantic_parent_namespace__"] = (
                 None  # It holds all of the enclosing function's locals.
             )
+        if "__pydantic_setattr_handlers__" in members:
+            members["__pydantic_setattr_handlers__"] = {}  # A memo, full of pydantic's own lambdas.
         if members.get("__pydantic_complete__") is False:
             members = {name: value for name, value in members.items() if name not in _MODEL_MOCKS}
         if isinstance(obj, abc.ABCMeta) and (registered := abc._get_dump(obj)[0]):  # type: ignore[attr-defined]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import marshal
-import pickle
 import sys
 import types
 import weakref
@@ -11,7 +11,7 @@ from typing import Any
 
 from jido_actors._action.targets import Sealed
 from jido_actors._wire.code.identity import Notes
-from jido_actors._wire.code.importable import SearchPath, home_of
+from jido_actors._wire.code.importable import SearchPath, home_of, search_path
 from jido_actors._wire.code.kinds import CODE_TYPES, codes
 from jido_actors._wire.code.parcels import Definition, Packed, with_header
 from jido_actors._wire.code.pickler import Pickler, diagnose, reduce_by_name
@@ -68,6 +68,8 @@ def pack_target(target: Any) -> Packed:
         packed, module, name, search = named[0]
         if getattr(sys.modules.get(module), name, None) is target and search.is_current():
             return packed
+    if type(target) is str:
+        return _pack_import_string(target)
     snapshot = snapshots.get(target) or _twin(target)
     if snapshot is None or not snapshot.is_current(target):
         if not issubclass(type(target), CODE_TYPES) or reduce_by_name(target) is not None:
@@ -79,14 +81,14 @@ def pack_target(target: Any) -> Packed:
         return snapshot.target
     needs: dict[Definition, None] = {}
     data = with_header((*prelude([target], needs, snapshot), None))
-    packed = _latest.get(target)
-    if packed is None or packed.data != data:
-        packed = Packed(data, (), tuple(needs))
-    if not snapshot.has_mutable:
-        snapshot.target = packed
-        return packed
-    # Not kept with the snapshot, which outlives its target for the sake of twins.
-    return packed if packed is _latest.get(target) else _latest.put(target, packed)
+    earlier = _latest.get(target)
+    if earlier is not None and earlier.data == data:
+        return earlier
+    packed = Packed(data, (), tuple(needs))
+    if snapshot.has_mutable:
+        return _latest.put(target, packed)  # Not with the snapshot, which outlives its target for its twins.
+    snapshot.target = packed
+    return packed
 
 
 def _twin(target: Any) -> Snapshot | None:
@@ -95,10 +97,13 @@ def _twin(target: Any) -> Snapshot | None:
     return None if code is None else code.snapshot
 
 
+@functools.lru_cache(maxsize=256)
+def _pack_import_string(target: str) -> Packed:
+    return pack(target)
+
+
 def _pack_as_value(target: Any) -> Packed:
-    if isinstance(target, str):
-        packed = Packed(pickle.dumps(target, 5))
-    elif isinstance(target, Sealed):
+    if isinstance(target, Sealed):
         packed = Packed(with_header(((), b"", "sealed"), [target.code]))
     else:
         packed = pack(target, root="target")
@@ -106,7 +111,7 @@ def _pack_as_value(target: Any) -> Packed:
         return packed
     packed = _in_use.setdefault(packed.data, packed)
     if issubclass(type(target), CODE_TYPES) and home_of(target) is not None:
-        _by_name.put(target, (packed, target.__module__, target.__qualname__, SearchPath()))
+        _by_name.put(target, (packed, target.__module__, target.__qualname__, search_path()))
     return packed
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import pickle
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from jido_actors._action.shared import Shared
 from jido_actors._wire.code import shells
 from jido_actors._wire.code.faults import PackError, blame
-from jido_actors._wire.code.identity import key_of
-from jido_actors._wire.code.importable import has_import_name, is_importable
+from jido_actors._wire.code.identity import Notes, key_of
+from jido_actors._wire.code.importable import has_import_name, is_importable, path_through_wrappers
 from jido_actors._wire.code.kinds import CODE_TYPES
+from jido_actors._wire.code.models import is_plain_model, reduce_model
 from jido_actors._wire.code.parcels import BYTES, WRITABLE, Buffer, Definition, ReceivedShared, copy_of
 from jido_actors._wire.code.reducers import (
     REDUCERS,
@@ -26,8 +27,7 @@ LARGE = 64 * 1024  # From this size, the C pickler hands a payload to its file w
 
 # Our own loaders, which need no look-up to tell that a worker has them.
 _LOADERS = {id(value) for value in vars(shells).values() if isinstance(value, types.FunctionType)}
-# dataclasses compares these by identity.
-_MARKERS = {type(getattr(dataclasses, name)): name for name in ("MISSING", "KW_ONLY", "_HAS_DEFAULT_FACTORY")}
+_reducers: Notes[Callable[..., Any] | None] = Notes()  # By class.
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -60,19 +60,17 @@ class Pickler(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
-        if cls in _REDUCERS:
-            return _REDUCERS[cls](obj)
-        if not issubclass(cls, _SPECIAL):
+        found = _reducers.by_id.get(id(cls))
+        reducer = _reducers.put(cls, _reducer_for(cls)) if found is None else found[0]
+        if reducer is None:
             return NotImplemented
-        if cls is Shared or cls is Stored:
-            return self._reduce_stored(obj)
-        if id(obj) in _LOADERS or cls is ReceivedShared:
-            return NotImplemented
-        by_name = reduce_by_name(obj)
-        if by_name is not None:
-            return by_name
-        self.code[id(obj)] = obj
-        return self.reduce_code(obj)
+        if reducer is not reduce_by_name:
+            return self._reduce_stored(obj) if reducer is store else reducer(obj)
+        reduction = NotImplemented if id(obj) in _LOADERS else reduce_by_name(obj)
+        if reduction is None:
+            self.code[id(obj)] = obj
+            return self.reduce_code(obj)
+        return reduction
 
     def reduce_code(self, obj: Any) -> Any:
         return shells.known, (key_of(obj),)
@@ -130,6 +128,14 @@ class CodePickler(Pickler):
         return reduce_sentinel(obj) if type(obj) is object else Pickler.reducer_override(self, obj)
 
 
+def _reducer_for(cls: type) -> Callable[..., Any] | None:
+    if cls is Shared or cls is Stored:
+        return store
+    if issubclass(cls, CODE_TYPES):
+        return reduce_by_name
+    return reduce_model if is_plain_model(cls) else REDUCERS.get(cls)
+
+
 def reduce_by_name(obj: Any) -> Any:
     """How a worker finds this code by itself, or `None` if it must travel by value."""
     if isinstance(obj, types.ModuleType):
@@ -140,9 +146,10 @@ def reduce_by_name(obj: Any) -> Any:
         if obj.__name__[-1:] == "]":
             return reduce_generic_model(obj)
         return reduce_named_class(obj) if has_import_name(obj) else None
-    if not has_import_name(obj):
-        return None
-    return NotImplemented if type(obj) is types.FunctionType else obj.__qualname__
+    if has_import_name(obj):
+        return NotImplemented if type(obj) is types.FunctionType else obj.__qualname__
+    path = path_through_wrappers(obj)
+    return None if path is None else (shells.imported, (obj.__module__, path))
 
 
 def store(value: Any, parts: Iterable[tuple[str, Any]], borrow: bool, base: Stored | None = None) -> Stored:
@@ -203,9 +210,3 @@ def diagnose(parts: Iterable[tuple[str, Any]], error: Exception) -> PackError:
         except Exception as again:
             return blame(root, value, tracer.latest, again)
     return blame(root, value, value, error)
-
-
-_SPECIAL = (*CODE_TYPES, Shared, Stored)
-_REDUCERS = REDUCERS | dict.fromkeys(
-    _MARKERS, lambda marker: (getattr, (dataclasses, _MARKERS[type(marker)]))
-)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 import marshal
@@ -115,6 +116,10 @@ def _reduce_cached_property(descriptor: Any) -> tuple[Any, ...]:
     return functools.cached_property, (descriptor.func,), {"attrname": descriptor.attrname}
 
 
+def _reduce_marker(name: str, _: object) -> tuple[Any, ...]:
+    return shells.imported, ("dataclasses", name)
+
+
 def reduce_sentinel(sentinel: object) -> tuple[Any, ...]:
     return shells.sentinel, (numbers.of_address(sentinel),)
 
@@ -136,6 +141,8 @@ REDUCERS: dict[type, Callable[[Any], Any]] = {
         (weakref.WeakKeyDictionary, weakref.WeakValueDictionary), lambda table: (type(table), (dict(table),))
     ),
 }
-del REDUCERS[types.ModuleType]
+# dataclasses compares its markers by identity.
+for _name in ("MISSING", "KW_ONLY", "_HAS_DEFAULT_FACTORY"):
+    REDUCERS[type(getattr(dataclasses, _name))] = functools.partial(_reduce_marker, _name)
 if sys.version_info >= (3, 12):
     REDUCERS[typing.TypeAliasType] = _reduce_alias

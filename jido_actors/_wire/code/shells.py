@@ -7,6 +7,7 @@ import builtins
 import contextlib
 import functools
 import marshal
+import operator
 import sys
 import types
 import weakref
@@ -69,9 +70,9 @@ def sentinel(key: int) -> object:
     return _sentinels.setdefault(key, object())
 
 
-def imported(name: str) -> types.ModuleType:
+def imported(name: str, path: str = "") -> Any:
     __import__(name)
-    return sys.modules[name]
+    return operator.attrgetter(path)(sys.modules[name]) if path else sys.modules[name]
 
 
 def namespace(key: int, basics: dict[str, Any], is_listed: bool) -> types.ModuleType:

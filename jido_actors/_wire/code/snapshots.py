@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jido_actors._wire.code.identity import Notes, key_of
-from jido_actors._wire.code.importable import SearchPath, home_of, is_importable
+from jido_actors._wire.code.importable import home_of, is_importable, search_path
 from jido_actors._wire.code.kinds import (
     ABSENT,
     DEFAULTS,
@@ -83,6 +83,7 @@ class _Body:
             earlier.definition if earlier and is_same else Definition([data], pickler.needs)
         )
         self.stamp = Stamp(signature, pickler.code.values())
+        self.search = search_path()
         self.code = [weakref.ref(reached) for reached in pickler.code.values()]
         self.fits_twins = self.stamp.is_sure and not attributes.get("local_names")
 
@@ -94,7 +95,8 @@ def _body_of(obj: Any, kind: Kind) -> _Body:
     body = own = _bodies.get(obj)
     if own is None and isinstance(kind, FunctionKind):
         body = kind.code.body  # That of another function with the same code.
-    if body is None or not (own or body.fits_twins) or not body.stamp.matches(kind.signature(obj)):
+    is_usable = body is not None and (own or body.fits_twins) and body.search.is_current()
+    if body is None or not (is_usable and body.stamp.matches(kind.signature(obj))):
         body = _Body(obj, kind, body)
     if isinstance(kind, FunctionKind) and body.definition.size <= _LONGEST_INLINE:
         kind.code.body = body
@@ -104,9 +106,14 @@ def _body_of(obj: Any, kind: Kind) -> _Body:
 class _ShellPickler(CodePickler):
     """Writes each by-value object as the call that makes its shell, and queues it."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: Any) -> None:
         super().__init__()
         self.queue: list[tuple[Any, Kind]] = []
+        self._root = root
+
+    def reducer_override(self, obj: Any) -> Any:
+        # A stored value may refer to the root by key, though a worker could import it by now.
+        return self.reduce_code(obj) if obj is self._root else CodePickler.reducer_override(self, obj)
 
     def reduce_code(self, obj: Any) -> Any:
         kind = kind_of(obj)
@@ -118,15 +125,14 @@ class Snapshot:
     """All that one object reaches, but for the values of its mutable bindings. It keeps none of it alive."""
 
     def __init__(self, root: Any) -> None:
-        pickler = _ShellPickler()
+        pickler = _ShellPickler(root)
         pickler.write(root, [(_name(root), root)])
         self._others: list[tuple[Any, weakref.ref[Any]]] = []
         self._mutable: list[tuple[weakref.ref[Any] | None, Kind, set[tuple[str, str]]]] = []
         self.fits_twins = True  # Whether another function with the same stamp would give the same.
         queue = pickler.queue
-        queue.insert(0, queue.pop(next(i for i, (obj, _) in enumerate(queue) if obj is root)))
         self._watch_root = queue[0][1].watched
-        del pickler.code[id(root)]
+        self._listed: list[tuple[str, str, int]] = []
         watched: list[Any] = []
         for obj, kind in queue:  # It grows as the pickler meets more.
             watched += kind.watched(obj)
@@ -139,7 +145,7 @@ class Snapshot:
         self.has_mutable = bool(self._mutable)
         self.is_reached = any(obj is root for obj in watched)
         self.target: Packed | None = None  # The root packed as a target, if nothing is mutable.
-        self._search = SearchPath()
+        self._search = search_path()
         if not self.is_current(root):  # Another thread changed something meanwhile.
             self._stamp.gone.append(None)
 
@@ -161,17 +167,11 @@ class Snapshot:
             self._others.append((kind.watched, reference))
         if mutable:
             self._mutable.append((reference, kind, set(mutable)))
-        reached = [code() for code in body.code]
-        record = (
-            obj,
-            body.definition.id,
-            kind.home(obj),
-            _is_listed(obj),
-            constant,
-            absent,
-            mutable,
-            reached,
-        )
+        is_listed = _is_listed(obj)
+        if is_listed:
+            self._listed.append((obj.__module__, obj.__qualname__, id(obj)))
+        reached = [code() for code in body.code]  # Written only so that each gets its shell.
+        record = (obj, body.definition.id, kind.home(obj), is_listed, constant, absent, mutable, reached)
         pickler.write(record, _named(obj, constant))
 
     def is_current(self, root: Any) -> bool:
@@ -186,6 +186,9 @@ class Snapshot:
             return False
         for module, spec in self._modules:
             if module.__spec__ is not spec:  # It was reloaded.
+                return False
+        for module_name, name, address in self._listed:
+            if id(getattr(sys.modules.get(module_name), name, None)) != address:  # It was redefined.
                 return False
         return stamp.ids == [*map(id, watched)]
 
