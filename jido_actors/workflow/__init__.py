@@ -1,0 +1,47 @@
+"""Durable workflows: state graphs that may loop, retry, undo, pause for days and outlive their process."""
+
+import importlib
+from typing import Any
+
+from jido_actors.workflow._graph import Graph
+from jido_actors.workflow._history import Checkpoint, RunInfo
+from jido_actors.workflow._nodes import interrupt
+from jido_actors.workflow._results import Completed, Failed, Interrupted, Pending
+from jido_actors.workflow._signals import END, START, Directive, Emit, Interrupt, Send, Stop
+from jido_actors.workflow._stream import RunHandle, Stream
+from jido_actors.workflow._workflow import Workflow, generate_run_id
+from jido_actors.workflow.savers.base import Saver
+from jido_actors.workflow.savers.memory import MemorySaver
+from jido_actors.workflow.savers.sqlite import SqliteSaver
+
+__all__ = [
+    "END",
+    "START",
+    "Checkpoint",
+    "Completed",
+    "Directive",
+    "Emit",
+    "Failed",
+    "Graph",
+    "Interrupt",
+    "Interrupted",
+    "MemorySaver",
+    "Pending",
+    "RunHandle",
+    "RunInfo",
+    "Saver",
+    "Send",
+    "SqliteSaver",
+    "Stop",
+    "Stream",
+    "Workflow",
+    "generate_run_id",
+    "interrupt",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Not in `__all__`, since `import *` would then need the `postgres` extra.
+    if name == "PostgresSaver":
+        return importlib.import_module("jido_actors.workflow.savers.postgres").PostgresSaver
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,147 @@
+"""From updates to changes: reducers, the merging of branches, and finding what a new value added."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jido_actors._action.shared import Shared, joined
+from jido_actors._wire.codec import CodecError, encode
+from jido_actors._worker.perform import explained
+from jido_actors.errors import MergeConflictError, WorkflowError
+from jido_actors.workflow._purity import only_reads
+from jido_actors.workflow._run import Branch
+from jido_actors.workflow._state import Facts, State, copy_of, value_of
+
+_SEQUENCES = (list, tuple, str, bytes)
+_GROWS = {
+    **dict.fromkeys([operator.add, operator.concat, operator.iadd, operator.iconcat], _SEQUENCES),
+    **dict.fromkeys([operator.or_, operator.ior], (dict,)),
+}
+
+
+class _Channel:
+    def __init__(self, key: str, reducer: Callable[[Any, Any], Any]) -> None:
+        self._key = key
+        self._reducer = reducer
+        self._argument = value_of if only_reads(reducer) else copy_of
+        # The types to which the reducer is known to add the update, so that it need not be called.
+        self.grows: tuple[type, ...] = next((_GROWS[each] for each in _GROWS if each is reducer), ())
+
+    def fold(self, values: Sequence[Any]) -> Any:
+        try:
+            value = self._argument(values[0])
+            for update in values[1:]:
+                value = self._reducer(value, self._argument(update))
+        except Exception as fault:
+            what = f"the reducer of channel {self._key!r} failed"
+            raise explained(WorkflowError, what, fault, channel=self._key) from fault
+        return value
+
+
+class Channels:
+    """A graph's reducers. With `thorough`, values are compared in depth, so as to store less."""
+
+    def __init__(self, reducers: Mapping[str, Callable[[Any, Any], Any]], thorough: bool) -> None:
+        self.keys = frozenset(reducers)
+        self._channels = {key: _Channel(key, reducer) for key, reducer in reducers.items()}
+        self._thorough = thorough
+
+    def changes(self, state: State, updates: Mapping[str, Any], in_branch: bool = False) -> Facts:
+        """What one node's updates do to `state`."""
+        facts: Facts = {"set": {}}
+        for key, value in updates.items():
+            if key in self.keys:
+                self._reduce(facts, state, key, [value], in_branch)
+            elif type(state.get(key)) is Shared:
+                self._replace(facts, state, key, value)
+            else:
+                facts["set"][key] = value
+        return facts
+
+    def merge(self, parent: Branch) -> Facts:
+        """What the updates of `parent`'s branches do to its state."""
+        updates: dict[str, list[Any]] = {}
+        givers: dict[str, Branch] = {}
+        for child in parent.children or ():
+            for key, written in child.written.items():
+                if written is not None and key in self.keys:
+                    updates.setdefault(key, []).extend(written)
+                elif (first := givers.setdefault(key, child)) is not child:
+                    _check_agreement(key, first, child)
+        facts: Facts = {"set": {}}
+        for key, giver in givers.items():
+            self._replace(facts, parent.state, key, value_of(giver.state[key]))
+        for key, written in updates.items():
+            self._reduce(facts, parent.state, key, written, parent.parent is not None)
+        return facts
+
+    def _reduce(self, facts: Facts, state: State, key: str, updates: list[Any], in_branch: bool) -> None:
+        channel, current = self._channels[key], state.get(key)
+        if in_branch:
+            facts.setdefault("updates", {})[key] = updates
+        kind = type(updates[0])
+        if kind in channel.grows and all(type(update) is kind for update in updates):
+            if type(current) is kind or (type(current) is Shared and type(current.tail) is kind):
+                facts.setdefault("grow", {})[key] = joined(updates)
+                return
+            if key not in state:
+                facts["set"][key] = joined(updates)
+                return
+        self._replace(facts, state, key, channel.fold([current, *updates] if key in state else updates))
+
+    def _replace(self, facts: Facts, state: State, key: str, value: Any) -> None:
+        old = state.get(key)
+        tail = self.gain(old.open(), value) if type(old) is Shared and type(old.tail) is type(value) else None
+        if tail is None:
+            facts["set"][key] = value
+        else:
+            facts.setdefault("grow", {})[key] = tail
+
+    def gain(self, old: Any, new: Any) -> Any:
+        """What must be added to `old` to give exactly `new`, which has the same type, or `None`."""
+        kind = type(new)
+        if kind not in (dict, *_SEQUENCES) or len(new) < len(old):
+            return None
+        if kind is dict:
+            if not self._begins(list(old), list(new)):
+                return None
+            return {
+                key: value for key, value in new.items() if key not in old or self._differs(old[key], value)
+            }
+        begins = new.startswith(old) if kind in (str, bytes) else self._begins(old, new)
+        return new[len(old) :] if begins else None
+
+    def _begins(self, old: Sequence[Any], new: Sequence[Any]) -> bool:
+        return all(map(operator.is_, old, new)) or not self._differs(old, new[: len(old)])
+
+    def _differs(self, old: Any, new: Any) -> bool:
+        return old is not new and not (self._thorough and _encode_alike(old, new))
+
+
+def same(left: Any, right: Any) -> bool:
+    """Whether two values are equal, where NaN equals itself and arrays are compared whole."""
+    try:
+        if left is right or (left == right) is True:
+            return True
+    except Exception:
+        pass
+    return _encode_alike(left, right)
+
+
+def _encode_alike(left: Any, right: Any) -> bool:
+    """Unlike `==`, this tells `1` from `True` at any depth."""
+    try:
+        return encode(left) == encode(right)
+    except CodecError:
+        return False
+
+
+def _check_agreement(key: str, first: Branch, second: Branch) -> None:
+    if not same(value_of(first.state[key]), value_of(second.state[key])):
+        raise MergeConflictError(
+            f"branches {first.path} (ending at {first.node}) and {second.path} (ending at {second.node}) gave"
+            f" {key!r} different values; say how to combine them with add_channel({key!r}, reducer)",
+            {"key": key, "branches": [first.path, second.path], "nodes": [first.node, second.node]},
+        )

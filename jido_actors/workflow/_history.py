@@ -1,0 +1,113 @@
+"""Stored runs as people read them. Reading runs no reducer and needs none of the application's classes."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from jido_actors.errors import JidoError
+from jido_actors.workflow._journal import StoredRun, Summary, pending_in, replay, restore
+from jido_actors.workflow._results import Pending
+from jido_actors.workflow._run import CHECKPOINT_KINDS, UNDOER, Run
+from jido_actors.workflow._state import State, values_of
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run's state after one step. `branch` is `None` outside a fan-out.
+
+    `kind` is `start`, `node`, `join`, `undo` or `migrate`. In a detailed history it may also be `fork`,
+    `retry`, `pause`, `answer`, `directive`, `failure`, `timeout`, `recover` or `abort`, and those repeat the
+    `step` that they follow. `error` is that of a failed attempt or undo, and `value` is a question, an
+    answer, or the name of a directive's class.
+    """
+
+    run_id: str
+    step: int
+    parent_step: int | None
+    node: str | None
+    branch: str | None
+    _state: State = field(repr=False, compare=False)
+    created_at: float
+    kind: str = "node"
+    error: JidoError | None = field(default=None, compare=False)
+    value: Any = None
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The state of the checkpoint's branch. It is built on demand, so a long history stays small."""
+        return values_of(self._state)
+
+
+class RunInfo:
+    """One stored run. In a list of runs, `state` is read from the saver when it is first used."""
+
+    def __init__(self, run_id: str, summary: Summary, read: Callable[[], StoredRun]) -> None:
+        self.run_id = run_id
+        self.graph = summary.graph
+        self.status = summary.status
+        self.updated_at = summary.updated_at
+        self._summary = summary
+        self._read = read
+
+    @property
+    def version(self) -> Any:
+        """The version of the graph that the run belongs to."""
+        return json.loads(self._summary.version)
+
+    @functools.cached_property
+    def pending(self) -> list[Pending]:
+        """The questions that a paused run waits on."""
+        return pending_in(self.run_id, self._summary)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The state, without what unmerged branches have written."""
+        return values_of(self._run.root.state)
+
+    @property
+    def error(self) -> JidoError | None:
+        """Why the run failed, if it did."""
+        return self._run.error
+
+    @functools.cached_property
+    def _run(self) -> Run:
+        return restore(self._read(), "plain")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, RunInfo):
+            return NotImplemented
+        return (self.run_id, self._summary) == (other.run_id, other._summary)
+
+    def __hash__(self) -> int:
+        return hash((self.run_id, self._summary))
+
+    def __repr__(self) -> str:
+        return f"<RunInfo {self.run_id} of {self.graph} version {self.version!r}: {self.status}>"
+
+
+def latest_checkpoint(run: Run) -> Checkpoint:
+    branch, kind = run.latest, run.latest_kind
+    path = branch.path or None
+    return Checkpoint(
+        run.run_id, branch.step, branch.parent_step, branch.node, path, branch.state, run.stepped_at, kind
+    )
+
+
+def timeline(stored: StoredRun) -> Iterator[Checkpoint]:
+    """Each record of a run that was read whole."""
+    run = Run(stored.run_id)
+    for record, branch, facts in replay(stored, run, "plain"):
+        if record.kind == "route":
+            continue
+        if record.kind in CHECKPOINT_KINDS:
+            branch = run.latest
+        node = branch.node if record.kind in CHECKPOINT_KINDS or record.kind == "fork" else facts.get("node")
+        branch = run.root if branch.path == UNDOER else branch
+        yield Checkpoint(
+            *(run.run_id, branch.step, branch.parent_step, node, branch.path or None, branch.state),
+            *(record.created_at, record.kind, facts.get("error"), facts.get("value")),
+        )

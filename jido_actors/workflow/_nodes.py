@@ -1,0 +1,214 @@
+"""The worker's side of a node: its view of the state, `interrupt`, and what it may return.
+
+A node's reply is `None`, a dict of updates, `(ECHO, updates)` if it handed back a copy of the whole state, or
+`(PAUSE, value)`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from types import CoroutineType
+from typing import Any
+
+from jido_actors._action.action import Action, Runnable
+from jido_actors._action.context import Context
+from jido_actors._action.results import Continue, Err, Ok
+from jido_actors._action.shared import Shared
+from jido_actors._action.targets import Instruction, as_mapping, is_model
+from jido_actors.errors import ConfigurationError, InvalidInputError
+from jido_actors.workflow._signals import Interrupt
+from jido_actors.workflow._state import State, StateView, copy_of, value_of
+
+PAUSE = "pause"
+ECHO = "echo"
+
+
+class _Paused(BaseException):
+    """Not an `Exception`, so that it passes through a node's own error handling."""
+
+
+class _Attempt:
+    __slots__ = ("asked", "context", "question")
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.asked = 0
+        self.question: tuple[str, Any] | None = None
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("jido_attempt")
+
+
+def interrupt(value: Any = None) -> Any:
+    """Pause the run and ask `value`. On resume the node runs from its top, and this gives the answer."""
+    attempt = _attempt.get(None)
+    if attempt is None:
+        raise ConfigurationError(
+            "interrupt() works only in a workflow's node, on the node's own thread, and not inside a Flow",
+            {"retry": False},
+        )
+    answers = attempt.context._of_visit("answers") or ()
+    if attempt.asked < len(answers):
+        attempt.asked += 1
+        return copy_of(answers[attempt.asked - 1])
+    attempt.question = attempt.question or (PAUSE, value)
+    raise _Paused
+
+
+class FunctionNode(Runnable):
+    """A function of the state. An undo is one too."""
+
+    def __init__(
+        self, name: str, function: Any, output: str | None, channels: frozenset[str], is_undo: bool = False
+    ) -> None:
+        self.name = name
+        self.function = function
+        self._output = output
+        self._channels = channels
+        self._context_name = context_parameter(function, any_name=is_undo)
+
+    def perform(self, input: State, context: Context) -> Any:
+        view, attempt = StateView(input, _fetch), _Attempt(context)
+        _attempt.set(attempt)
+        try:
+            returned = self._call(view, context)
+        except BaseException:
+            # The question stands even if the node caught the pause, or a task group wrapped it.
+            if attempt.question is None:
+                raise
+            return attempt.question
+        if type(returned) is CoroutineType:
+            return self._awaited(returned, view, attempt)
+        return attempt.question or self._reply(returned, view)
+
+    async def _awaited(self, work: Awaitable[Any], view: StateView, attempt: _Attempt) -> Any:
+        _attempt.set(attempt)
+        try:
+            returned = await work
+        except BaseException:
+            if attempt.question is None:
+                raise
+            return attempt.question
+        return attempt.question or self._reply(returned, view)
+
+    def _call(self, view: StateView, context: Context) -> Any:
+        if self._context_name is None:
+            return self.function(view)
+        if not self._context_name:
+            return self.function(view, context)
+        return self.function(view, **{self._context_name: context})
+
+    def _checked(self, value: Any) -> Any:
+        return value
+
+    def _reply(self, returned: Any, view: StateView) -> Any:
+        if type(returned) is not dict:
+            if isinstance(returned, Ok):
+                return Ok(self._reply(returned.value, view), returned.extras)
+            if isinstance(returned, Err | Continue):
+                return returned
+            if isinstance(returned, Interrupt):
+                return PAUSE, returned.value
+        updates = as_updates(self.name, self._checked(returned), self._output)
+        if view.fetched:
+            refuse_own_containers(self.name, updates, view.fetched, self._channels)
+        return (ECHO, updates) if view.listed and all(key in updates for key in view) else updates
+
+
+class ActionNode(FunctionNode):
+    """An Action, or an Instruction for one, which gets `input(state)` or the state keys that it declares."""
+
+    def __init__(
+        self, name: str, target: Any, output: str | None, channels: frozenset[str], input: Any = None
+    ) -> None:
+        action, self._params, self._context = Instruction(target).merged(None, {})
+        self._action: Action[..., Any] = action if isinstance(action, Action) else Action(action)
+        super().__init__(name, self._action.function, output, channels)
+        self._input = input
+        self._keys = declared_keys(self._action.input) if self._action.input else _parameters(self.function)
+
+    def _call(self, view: StateView, context: Context) -> Any:
+        if self._input is not None:
+            input = self._input(view)
+        else:
+            keys = view._state if self._keys is None else self._keys
+            taken = self._action.schema._context_names
+            input = {key: view[key] for key in keys if key in view and key not in taken}
+        _, input, context._data = Instruction(None, self._params, self._context).merged(input, context._data)
+        return self._action.perform(input, context)
+
+    def _checked(self, value: Any) -> Any:
+        return self._action.check_output(value)
+
+
+def as_updates(node: str, value: Any, output: str | None) -> dict[str, Any]:
+    if output is not None:
+        return {output: value}
+    if type(value) is not dict:
+        if not (value is None or isinstance(value, Mapping) or is_model(value)):
+            raise _bad_output(
+                node,
+                f"returned a value of type {type(value).__name__}; return a mapping of the keys that change,"
+                " or None, or name the value's key with add_node(..., output=key)",
+            )
+        value = dict(as_mapping(value))
+    for key in value:
+        if type(key) is not str and not isinstance(key, str):
+            raise _bad_output(node, f"returned a key of type {type(key).__name__}; state keys are strings")
+    return value  # type: ignore[no-any-return]
+
+
+def refuse_own_containers(
+    node: str, updates: Mapping[str, Any], read: Mapping[str, Any], channels: frozenset[str]
+) -> None:
+    for key in channels.intersection(updates, read):
+        value = updates[key]
+        is_container = hasattr(value, "__len__") and not isinstance(value, str | bytes)
+        if value is read[key] and is_container and not (isinstance(value, tuple) and not value):
+            raise _bad_output(
+                node,
+                f"handed the channel {key!r} its own {type(value).__name__} back, which would double every"
+                " entry; return only what is new",
+            )
+
+
+def context_parameter(function: Callable[..., Any], any_name: bool = False) -> str | None:
+    """The keyword that takes the `Context`, "" if the second position does, or `None`."""
+    with contextlib.suppress(TypeError, ValueError):  # Some builtins have no signature.
+        for position, each in enumerate(inspect.signature(function).parameters.values()):
+            is_positional = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+            is_second = position == 1 and is_positional
+            is_annotated = each.annotation in (Context, "Context", "jido.Context")
+            if position and (each.name == "context" or is_annotated):
+                return "" if is_second else each.name
+            if any_name and is_second and each.default is each.empty:
+                return ""
+    return None
+
+
+def declared_keys(schema: Any) -> tuple[str, ...] | None:
+    """The fields of a model, a dataclass or a `TypedDict`. `None` stands for every key."""
+    if hasattr(schema, "model_fields"):
+        aliases = [field.alias for field in schema.model_fields.values() if field.alias]
+        return (*schema.model_fields, *aliases)
+    fields = getattr(schema, "__dataclass_fields__", None) or getattr(schema, "__annotations__", None)
+    return tuple(fields) if fields else None
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
+    parameters = inspect.signature(function).parameters.values()
+    if any(each.kind == each.VAR_KEYWORD for each in parameters):
+        return None
+    return tuple(each.name for each in parameters if each.kind != each.VAR_POSITIONAL)
+
+
+def _fetch(stored: Any) -> Any:
+    """What was sent to a worker is a copy. A `Shared` that never left the host is the walker's own."""
+    return copy_of(stored) if type(stored) is Shared else value_of(stored)
+
+
+def _bad_output(node: str, text: str) -> InvalidInputError:
+    return InvalidInputError(f"node {node} {text}", {"node": node, "phase": "output"})

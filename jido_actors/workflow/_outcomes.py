@@ -1,0 +1,68 @@
+"""What a node's reply means for its run, and what a run's position means for its caller."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from jido_actors._action.machine import Call
+from jido_actors.errors import ActionExecutionError, JidoError
+from jido_actors.workflow._channels import same
+from jido_actors.workflow._nodes import ECHO, PAUSE
+from jido_actors.workflow._plan import Node, Plan
+from jido_actors.workflow._results import Completed, Failed, Interrupted, RunResult
+from jido_actors.workflow._run import Branch, Run
+from jido_actors.workflow._signals import Interrupt
+from jido_actors.workflow._state import Facts, State, value_of, values_of
+
+
+def read_reply(call: Call, node: Node, reply: Any, state: State) -> dict[str, Any] | Interrupt:
+    if call.whole:
+        return reply if isinstance(reply, Interrupt) else node.whole_updates(reply, call.input)
+    if type(reply) is dict:
+        return reply
+    match reply:
+        case (tag, value) if tag == PAUSE:
+            return Interrupt(value)
+        case (tag, dict(updates)) if tag == ECHO:  # What it only copied, it left alone.
+            return {key: new for key, new in updates.items() if not _is_unchanged(state, key, new)}
+    raise ActionExecutionError(
+        f"the worker of node {node.name} sent a malformed reply", {"reason": "protocol"}
+    )
+
+
+def changes_of(plan: Plan, branch: Branch, updates: dict[str, Any], extras: Any) -> Facts:
+    facts = plan.channels.changes(branch.state, updates, branch.parent is not None)
+    if extras is not None and (directives := plan.directives_in(extras)):
+        facts["directives"] = directives
+    return facts
+
+
+def may_have_acted(call: Call, error: JidoError) -> bool:
+    """Whether an attempt was killed, crashed, or ran to its end and lost its result."""
+    lost_result = error.details.get("phase") == "output" or str(error.details.get("path")).startswith(
+        "result"
+    )
+    return call.in_doubt or lost_result
+
+
+def details_of(error: JidoError, node: str) -> JidoError:
+    """The error, saying where it arose. A Flow's error already names one of the Flow's own nodes."""
+    if error.details.get("node", node) != node:
+        return error.with_details(workflow_node=node)
+    return error.with_details(node=node)
+
+
+def result_of(run: Run, error: JidoError | None = None, running: Iterable[Branch] = ()) -> RunResult:
+    """With `error`, that of a call that ends from outside and kills the `running` branches' nodes."""
+    state = values_of(run.root.state)
+    if error := error or run.error:
+        in_doubt = run.in_doubt() + [each.next for each in running if each.next and not each.in_doubt]
+        return Failed(error, state, run.run_id, in_doubt, list(run.undo_errors))
+    if pending := run.pending():
+        return Interrupted(run.run_id, state, pending[0].value, pending[0].interrupt_id, pending)
+    return Completed(state, run.run_id, run.executed)
+
+
+def _is_unchanged(state: State, key: str, new: Any) -> bool:
+    return key in state and type(old := value_of(state[key])) is type(new) and same(old, new)

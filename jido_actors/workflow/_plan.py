@@ -1,0 +1,179 @@
+"""A checked graph, made ready to run: its nodes, and its answers to "where next?"."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jido_actors._action.targets import innermost
+from jido_actors._worker.perform import explained
+from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError, RoutingError
+from jido_actors.workflow._channels import Channels
+from jido_actors.workflow._definition import Definition, Edge, NodeSpec, Options, Topology
+from jido_actors.workflow._nodes import (
+    ActionNode,
+    FunctionNode,
+    as_updates,
+    declared_keys,
+    refuse_own_containers,
+)
+from jido_actors.workflow._purity import only_reads
+from jido_actors.workflow._signals import Directive, Emit, Send, Stop
+from jido_actors.workflow._state import Facts, State, StateView, copy_of, value_of
+
+
+class Node:
+    """One node: what to send to a worker, and how often to try."""
+
+    def __init__(self, spec: NodeSpec, attempts: int, channels: frozenset[str]) -> None:
+        self.name = spec.name
+        self.timeout = None if spec.timeout == math.inf else spec.timeout
+        self.max_attempts = spec.max_attempts or attempts
+        self.whole = spec.runs_whole
+        self.target: Any = spec.node
+        if spec.is_action and not self.whole:
+            self.target = ActionNode(spec.name, spec.function, spec.output, channels, spec.input)
+        elif not self.whole:
+            self.target = FunctionNode(spec.name, spec.function, spec.output, channels)
+        self.undo = None if spec.undo is None else FunctionNode(spec.name, spec.undo, None, channels, True)
+        self._spec = spec
+        self._channels = channels
+
+    def whole_input(self, state: State) -> Any:
+        """The input of a Flow, which starts in the host."""
+        if self._spec.input is None:
+            keys = declared_keys(innermost(self.target).input_schema)
+            return {key: value_of(state[key]) for key in keys or state if key in state}
+        try:
+            input = self._spec.input(view := StateView(state, copy_of))
+        except Exception as fault:
+            raise explained(InvalidInputError, f"the input of node {self.name} failed", fault) from fault
+        return dict(view) if input is view else input
+
+    def whole_updates(self, value: Any, input: Any) -> dict[str, Any]:
+        updates = as_updates(self.name, value, self._spec.output)
+        if isinstance(input, dict):
+            refuse_own_containers(self.name, updates, input, self._channels)
+        return updates
+
+    def retries(self, error: JidoError, attempt: int) -> bool:
+        """Whether to try again after `attempt` ended in `error`. It raises what `retry_on` raises."""
+        retry_on = self._spec.retry_on
+        if attempt >= self.max_attempts:
+            return False
+        if retry_on is None:
+            is_schema = error.details.get("phase") in ("flow_input", "flow_output")
+            return not (
+                isinstance(error, InvalidInputError) or is_schema or error.details.get("retry") is False
+            )
+        if isinstance(retry_on, type):
+            return error.raised(retry_on)
+        return bool(retry_on(error)) if callable(retry_on) else error.raised(*retry_on)
+
+
+class Plan:
+    """All that the walker needs to know about a graph. Nothing in it changes."""
+
+    def __init__(self, graph: Definition, options: Options) -> None:
+        self.name, self.version = graph.name, graph.version
+        self.shape = _shape(graph)
+        self.channels = Channels(dict(graph.channels), thorough=options.saver is not None)
+        attempts = options.max_attempts or (3 if options.failure_policy == "retry" else 1)
+        self.nodes = {spec.name: Node(spec, attempts, self.channels.keys) for spec in graph.nodes}
+        has_undo = any(node.undo for node in self.nodes.values())
+        self.policy = options.failure_policy or ("compensate" if has_undo else "halt")
+        self.migrate: Callable[[Any, dict[str, Any]], Any] | None = options.migrate
+        self._backoff = options.retry_backoff
+        self._handlers: dict[type, Any] = {Emit: Emit, Stop: Stop, **(options.directives or {})}
+        self._topology = Topology(graph.edges, graph.joins)
+        # Each source's edges, with the way that their guard or chooser fetches a value from the state.
+        self._edges: dict[str, list[tuple[Edge, Callable[[Any], Any]]]] = {}
+        for edge in graph.edges:
+            is_reader = only_reads(edge.guard or edge.chooser)
+            self._edges.setdefault(edge.source, []).append((edge, value_of if is_reader else copy_of))
+        self.fixed_next = {
+            source: edge.targets[0]
+            for source, [(edge, _), *_] in self._edges.items()
+            if edge.guard is None and edge.chooser is None and not edge.fans_out
+        }
+
+    def backoff(self, attempt: int) -> float:
+        return self._backoff * 2.0 ** min(attempt - 1, 64)
+
+    def route(self, source: str, state: State) -> str | Facts:
+        """The node after `source`, or the facts of a fork. Raises a `JidoError` if there is neither."""
+        for edge, fetch in self._edges[source]:
+            try:
+                if edge.chooser is not None:
+                    choice = edge.chooser(StateView(state, fetch))
+                elif edge.guard is None or edge.guard(StateView(state, fetch)):
+                    choice = edge.targets if edge.fans_out else edge.targets[0]
+                else:
+                    continue
+            except Exception as fault:
+                what = f"the {'guard' if edge.chooser is None else 'chooser'} after {source} failed"
+                raise explained(RoutingError, what, fault, node=source) from fault
+            if isinstance(choice, str) and choice in edge.targets:
+                return choice if type(choice) is str else edge.targets[edge.targets.index(choice)]
+            return self._fork(edge, choice if isinstance(choice, list | tuple) else [choice], state)
+        raise RoutingError(
+            f"no edge from {source} matches; end its edges with one that has no guard", {"node": source}
+        )
+
+    def handler_of(self, directive: object) -> Any:
+        """A function, or the class `Emit` or `Stop`, or `None`."""
+        return next((self._handlers[cls] for cls in type(directive).__mro__ if cls in self._handlers), None)
+
+    def directives_in(self, extras: Any) -> list[Any]:
+        """Raises if one of them has no handler."""
+        listed = extras if isinstance(extras, list | tuple) else [extras]
+        found = [each for each in listed if isinstance(each, Directive) or self.handler_of(each)]
+        for each in found:
+            if self.handler_of(each) is None:
+                raise no_handler(each)
+        return found
+
+    def _fork(self, edge: Edge, choices: Any, state: State) -> Facts:
+        branches = []
+        for choice in choices:
+            name, updates = (choice.name, choice.updates) if isinstance(choice, Send) else (choice, {})
+            if not (isinstance(name, str) and name in edge.targets):
+                shown = repr(name) if name is None or isinstance(name, str) else f"a {type(name).__name__}"
+                raise _misrouted(edge, f"{shown} is not one of its candidates {list(edge.targets)}")
+            if not (isinstance(updates, Mapping) and all(isinstance(key, str) for key in updates)):
+                raise _misrouted(edge, "the updates of a Send must be a mapping with string keys")
+            own = self.channels.changes(state, updates) if updates else {}
+            branches.append((edge.targets[edge.targets.index(name)], own))
+        join = self._topology.join_for([name for name, _ in branches], edge.targets)
+        if isinstance(join, str):
+            raise _misrouted(edge, f"cannot fan out: {join}")
+        return {"join": join.target, "limit": join.max_concurrency, "branches": branches}
+
+
+def no_handler(directive: object) -> JidoError:
+    name = type(directive).__name__
+    return ConfigurationError(
+        f"the directive {name} has no handler; add one with compile(directives={{{name}: handler}})",
+        {"directive": name, "retry": False},
+    )
+
+
+def _misrouted(edge: Edge, text: str) -> RoutingError:
+    return RoutingError(f"the chooser after {edge.source}: {text}", {"node": edge.source})
+
+
+def _shape(graph: Definition) -> str:
+    """A digest of what a stored position depends on. The order of adding counts only where it has meaning."""
+    edges = sorted(graph.edges, key=lambda edge: edge.source)
+    parts = (
+        sorted(node.name for node in graph.nodes),
+        [
+            (e.source, sorted(e.targets) if e.chooser else e.targets, e.fans_out, e.guard is None)
+            for e in edges
+        ],
+        sorted((join.target, sorted(join.branches)) for join in graph.joins),
+        sorted(key for key, _ in graph.channels),
+    )
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,79 @@
+"""What a call to a workflow gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn
+
+from jido_actors.errors import JidoError, WorkflowError
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A question that a paused node has asked."""
+
+    interrupt_id: str
+    node: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Completed:
+    """The run reached `END` or was stopped by `Stop`."""
+
+    state: dict[str, Any]
+    run_id: str
+    nodes_executed: int
+
+    def unwrap(self) -> dict[str, Any]:
+        """The final state."""
+        return self.state
+
+    def __bool__(self) -> Literal[True]:
+        return True
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """The run is paused. `value` and `interrupt_id` are those of the first question in `pending`."""
+
+    run_id: str
+    state: dict[str, Any]
+    value: Any
+    interrupt_id: str
+    pending: list[Pending] = field(default_factory=list)
+
+    def unwrap(self) -> NoReturn:
+        """Raise a `WorkflowError`, since a paused run has no final state."""
+        raise WorkflowError(
+            f"run {self.run_id} is paused; answer it with workflow.resume(run_id, value)",
+            {"run_id": self.run_id, "interrupt_id": self.interrupt_id},
+        )
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The run failed with `error`.
+
+    `in_doubt` names the nodes that were killed or crashed, and so may have had their effect. Each error in
+    `compensation_errors` is an undo that failed for good, and names its node in `details["node"]`.
+    """
+
+    error: JidoError
+    state: dict[str, Any] | None
+    run_id: str | None = None
+    in_doubt: list[str] = field(default_factory=list)
+    compensation_errors: list[JidoError] = field(default_factory=list)
+
+    def unwrap(self) -> NoReturn:
+        """Raise the error."""
+        raise self.error.with_traceback(None)
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+RunResult = Completed | Interrupted | Failed

@@ -1,0 +1,112 @@
+"""A run's state, kept so that a step costs what it changed.
+
+A `State` is a dict that is never changed: a step makes a new one, which shares the old one's values. Small
+values lie in it as they are, and the others in `Shared`. User code reads copies, through a `StateView`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
+
+from jido_actors._action.shared import Shared
+from jido_actors._wire.code import isolate
+from jido_actors._wire.codec import CodecError, decode, encode
+
+State = dict[str, Any]
+Facts = dict[str, Any]  # Of a change: "set" maps keys to values, and "grow" maps keys to what they gained.
+
+SCALARS = frozenset({type(None), bool, int, float, complex})
+ATOMS = SCALARS | {str, bytes}
+_SHORT_TEXT = 256
+_FEW_ITEMS = 8
+
+
+class StateView(Mapping[str, Any]):
+    """A workflow's state, read-only. A value is fetched when first read, and changing it changes nothing."""
+
+    __slots__ = ("_fetch", "_state", "fetched", "listed")
+
+    def __init__(self, state: State, fetch: Callable[[Any], Any]) -> None:
+        self._state = state
+        self._fetch = fetch
+        self.fetched: dict[str, Any] = {}
+        self.listed = False  # Whether its keys were gone through, as `{**state}` does.
+
+    def __getitem__(self, key: str) -> Any:
+        stored = self._state[key]
+        if type(stored) in ATOMS:
+            return stored
+        if key not in self.fetched:
+            self.fetched[key] = self._fetch(stored)
+        return self.fetched[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self._state else default
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._state
+
+    def __iter__(self) -> Iterator[str]:
+        self.listed = True
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __setitem__(self, key: str, value: Any) -> NoReturn:
+        raise TypeError(f"the state is read-only; return the keys that change, as in {{{key!r}: value}}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def changed(state: State, facts: Facts) -> State:
+    """The state after a change."""
+    state = state.copy()
+    if "set" in facts:
+        for key, value in facts["set"].items():
+            state[key] = value if type(value) in SCALARS or _is_small(value) else Shared(value)
+    if "grow" in facts:
+        for key, tail in facts["grow"].items():
+            base = state[key]
+            state[key] = Shared(tail, base if type(base) is Shared else Shared(base))
+    return state
+
+
+def value_of(stored: Any) -> Any:
+    return stored.open() if isinstance(stored, Shared) else stored
+
+
+def values_of(state: State) -> dict[str, Any]:
+    return {key: value_of(stored) for key, stored in state.items()}
+
+
+def copy_of(stored: Any) -> Any:
+    """The value, for code that may change it."""
+    value = value_of(stored)
+    kind = type(value)
+    if kind in ATOMS:
+        return value
+    if kind in (list, dict) and ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
+        return value.copy()
+    try:
+        return decode(encode(value))  # Quicker than `isolate`, and it copies registered types too.
+    except CodecError:
+        return isolate(value)
+
+
+def _is_small(value: Any) -> bool:
+    kind = type(value)
+    if kind is str or kind is bytes:
+        return len(value) <= _SHORT_TEXT
+    if kind in (list, tuple, dict) and len(value) <= _FEW_ITEMS:
+        items = value.values() if kind is dict else value
+        return all(type(item) in ATOMS and _is_small(item) for item in items)
+    return kind in SCALARS

@@ -1,0 +1,32 @@
+"""Which visits a failed run undoes, and what each undo sees."""
+
+from __future__ import annotations
+
+from jido_actors.workflow._migrate import converted
+from jido_actors.workflow._plan import Plan
+from jido_actors.workflow._run import Run, Visit
+from jido_actors.workflow._state import State, changed
+
+
+def undos_left(run: Run, plan: Plan) -> list[Visit]:
+    """Oldest first. A visit that failed counts as the newest, if it may have had its effect."""
+    visits = list(run.visits)
+    for branch in run.walk():
+        if branch.in_doubt or branch.refused is not None:
+            facts = {"set": branch.refused or {}}
+            outcome = "unknown" if branch.refused is None else "completed"
+            visits.append(run.visit_at(branch, changed(branch.state, facts), facts, outcome))
+    return [
+        visit
+        for visit in visits
+        if visit.key not in run.undone
+        and (visit.had_undo or (visit.node in plan.nodes and plan.nodes[visit.node].undo))
+    ]
+
+
+def state_for_undo(run: Run, plan: Plan, visit: Visit) -> State:
+    """The state as the visit left it, with later keys, and undos' changes to keys that it did not write."""
+    then, now = visit.state, run.root.state
+    if visit.version != plan.version:
+        then = changed({}, {"set": converted(run.run_id, plan, visit.version, then)})
+    return {**now, **then, **{key: now[key] for key in run.undo_wrote - visit.wrote if key in now}}
