@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import pathlib
 import sys
 import threading
 import typing
@@ -15,6 +16,7 @@ import typing_extensions
 
 from jido_actors._wire.classes import token_of
 from jido_actors._wire.code import pack, pack_target
+from jido_actors._wire.code.snapshots import snapshot_of
 from tests.wire import test_code_link
 from tests.wire.test_code_link import WorkerError, run_script
 
@@ -90,6 +92,39 @@ def test_models_that_refer_to_each_other(link):
 
     value = {"team": {"people": [{"team": None}]}}
     assert link.call(use, person=value) == value
+
+
+def test_what_pydantic_and_dataclasses_close_over_is_not_pickled_for_each_call(link):
+    class Color(enum.Enum):
+        RED = 1
+
+    @dataclasses.dataclass
+    class Note:
+        text: str
+
+    class Item(pydantic.BaseModel):
+        color: Color
+        note: Note
+        where: pathlib.Path
+        tags: collections.deque[Annotated[str, pydantic.StringConstraints(strip_whitespace=True)]]
+        secret: pydantic.SecretStr
+
+    @pydantic.validate_call
+    def checked(color: Color):
+        return color.name
+
+    def use(item: Item):
+        schema = Item.model_json_schema()
+        return (
+            checked(item.color.value),
+            item.tags[0],
+            repr(item.note)[-14:],
+            schema["$defs"]["Color"]["enum"],
+        )
+
+    item = {"color": 1, "note": {"text": "a"}, "where": "/", "tags": [" a "], "secret": "s"}
+    assert link.call(use, item=item) == ("RED", "a", "Note(text='a')", [1])
+    assert not snapshot_of(Item).has_mutable
 
 
 def test_generic_models(link):

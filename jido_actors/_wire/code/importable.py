@@ -115,9 +115,9 @@ def is_importable(module: Any) -> bool:
 
 
 def is_runtime_module(name: str) -> bool:
-    """Whether the module is Python's or ours, so that a worker's own copy of its globals is the right one."""
+    """Whether the module is part of what we run on, so that a worker's own globals are the right ones."""
     package = name.partition(".")[0]
-    return package in sys.stdlib_module_names or package == "jido_actors"
+    return package in sys.stdlib_module_names or package in ("jido_actors", "pydantic", "typing_extensions")
 
 
 def _search_finds(module: types.ModuleType) -> bool:

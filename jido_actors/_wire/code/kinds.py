@@ -136,8 +136,13 @@ class FunctionKind(Kind):
     def __init__(self, function: types.FunctionType) -> None:
         code = function.__code__
         self.code = codes.get(code) or codes.setdefault(code, Code(code))
-        self._quoted = tuple(dict.fromkeys(quoted_names(function.__annotations__.values())))
         own = _uses_own_globals(function.__globals__)
+        # A wrapper's annotations are looked up through the function that it wraps.
+        hints = () if own or "__wrapped__" in vars(function) else function.__annotations__.values()
+        self._quoted = tuple(dict.fromkeys(quoted_names(hints)))
+        # What pydantic closes over, and the guard of a dataclass's `__repr__`, is the same for every call.
+        is_pydantic = own and function.__globals__["__name__"].startswith("pydantic")
+        self._settled = [name for name in code.co_freevars if is_pydantic or (own and name == "repr_running")]
         self._globals = () if own else tuple(dict.fromkeys(self.code.globals + self._quoted))
 
     def watched(self, obj: Any) -> list[Any]:
@@ -165,6 +170,7 @@ class FunctionKind(Kind):
         found = [obj.__code__, obj.__qualname__, obj.__name__, obj.__doc__, obj.__module__]
         for table in (obj.__annotations__, obj.__kwdefaults__ or {}):
             found += [*table, *table.values()]
+        found += self._settled_variables(obj).values()
         return [*found, *(obj.__defaults__ or ()), *self._named(obj), *self._submodules(obj)]
 
     def body(self, obj: Any) -> tuple[Any, dict[str, Any]]:
@@ -172,6 +178,7 @@ class FunctionKind(Kind):
         names += ["__defaults__", "__kwdefaults__"] + ["__type_params__"] * hasattr(obj, "__type_params__")
         attributes = {name: getattr(obj, name) for name in names}
         attributes["__code__"] = self.code.definition.id
+        attributes["variables"] = self._settled_variables(obj)
         attributes["local_names"] = self.local_names(obj)
         # What the annotations name is part of the body, so that a schema is rebuilt when that changes.
         return [
@@ -186,15 +193,16 @@ class FunctionKind(Kind):
 
     def bindings(self, obj: Any) -> list[Binding]:
         found = [(GLOBAL, name, obj.__globals__.get(name, ABSENT)) for name in self._globals]
-        for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
-            # Every dataclass's `__repr__` has this set, which is empty between calls.
-            is_guard = name == "repr_running" and _uses_own_globals(obj.__globals__)
-            found.append((CELL, name, EMPTY_SET if is_guard else _contents(cell)))
+        found += [(CELL, name, value) for name, value in _variables(obj).items() if name not in self._settled]
         if obj.__defaults__ and not _are_settled(obj.__defaults__):
             found.append((DEFAULTS, "__defaults__", obj.__defaults__))
         if obj.__kwdefaults__ and not _are_settled(obj.__kwdefaults__.values()):
             found.append((DEFAULTS, "__kwdefaults__", obj.__kwdefaults__))
         return found + [(ATTRIBUTE, name, value) for name, value in vars(obj).items()]
+
+    def _settled_variables(self, obj: Any) -> dict[str, Any]:
+        pairs = _variables(obj).items() if self._settled else ()
+        return {name: value for name, value in pairs if name in self._settled and value is not ABSENT}
 
     def _named(self, obj: Any) -> list[Any]:
         return list(map(obj.__globals__.get, self._quoted, repeat(ABSENT)))
@@ -205,12 +213,8 @@ class FunctionKind(Kind):
         return [child for module in modules for child in submodules(module, self.code.attributes)]
 
 
-class _EmptySet:
-    def __reduce__(self) -> tuple[Any, ...]:
-        return set, ()
-
-
-EMPTY_SET = _EmptySet()
+def _variables(function: Any) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, map(_contents, function.__closure__ or ()), strict=True))
 
 
 def _contents(cell: types.CellType) -> Any:

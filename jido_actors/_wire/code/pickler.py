@@ -14,7 +14,7 @@ from jido_actors._wire.code.faults import PackError, blame
 from jido_actors._wire.code.identity import Notes, key_of
 from jido_actors._wire.code.importable import has_import_name, is_importable, path_through_wrappers
 from jido_actors._wire.code.kinds import CODE_TYPES
-from jido_actors._wire.code.models import is_plain_model, reduce_model
+from jido_actors._wire.code.models import pydantic_reducer
 from jido_actors._wire.code.parcels import BYTES, WRITABLE, Buffer, Definition, ReceivedShared, copy_of
 from jido_actors._wire.code.reducers import (
     REDUCERS,
@@ -133,7 +133,7 @@ def _reducer_for(cls: type) -> Callable[..., Any] | None:
         return store
     if issubclass(cls, CODE_TYPES):
         return reduce_by_name
-    return reduce_model if is_plain_model(cls) else REDUCERS.get(cls)
+    return REDUCERS.get(cls) or pydantic_reducer(cls)
 
 
 def reduce_by_name(obj: Any) -> Any:

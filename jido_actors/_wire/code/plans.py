@@ -89,14 +89,14 @@ class Plan:
             if where == GLOBAL:
                 self._scope(variables)[1][name] = value
             elif where == CELL:
-                self._cells.append((_cell(obj, name), value))
+                self._cells.append((shells.cell_of(obj, name), value))
             else:
                 attributes[name] = value
         for where, name in absent:
             if where == GLOBAL:
                 self._scope(variables)[2].add(name)
             else:
-                self._empty_cells.append(_cell(obj, name))
+                self._empty_cells.append(shells.cell_of(obj, name))
         self.setters += [_setter(obj, variables, where, name) for where, name in mutable]
         if isinstance(obj, type):
             self._classes.append(_ClassState(obj, attributes, {n for where, n in mutable if where != GLOBAL}))
@@ -133,15 +133,11 @@ class _ClassState:
                 type.__setattr__(self._cls, name, value)
 
 
-def _cell(function: Any, name: str) -> types.CellType:
-    return function.__closure__[function.__code__.co_freevars.index(name)]  # type: ignore[no-any-return]
-
-
 def _setter(obj: Any, variables: dict[str, Any], where: str, name: str) -> Callable[[Any], object]:
     if where == GLOBAL:
         return partial(variables.__setitem__, name)
     if where == CELL:
-        return partial(setattr, _cell(obj, name), "cell_contents")
+        return partial(setattr, shells.cell_of(obj, name), "cell_contents")
     return partial(type.__setattr__ if isinstance(obj, type) else setattr, obj, name)
 
 

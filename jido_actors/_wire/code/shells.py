@@ -102,6 +102,10 @@ def function(code_id: int, home: types.ModuleType, cell_keys: list[int]) -> type
     return made
 
 
+def cell_of(made: Any, name: str) -> types.CellType:
+    return made.__closure__[made.__code__.co_freevars.index(name)]  # type: ignore[no-any-return]
+
+
 def cache(wrapped: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:
     return functools.lru_cache(maxsize, typed)(wrapped)
 
@@ -168,6 +172,8 @@ def _fill(obj: Any) -> None:
 def _fill_function(made: types.FunctionType, attributes: dict[str, Any], entry: Entry) -> None:
     made.__code__ = code(attributes.pop("__code__"))
     local_names = attributes.pop("local_names")
+    for name, value in attributes.pop("variables").items():
+        cell_of(made, name).cell_contents = value
     for name, value in attributes.items():
         setattr(made, name, value)
     if local_names:

@@ -14,7 +14,6 @@ from jido_actors._wire.code.importable import home_of, is_importable, search_pat
 from jido_actors._wire.code.kinds import (
     ABSENT,
     DEFAULTS,
-    EMPTY_SET,
     Binding,
     FunctionKind,
     Kind,
@@ -156,7 +155,7 @@ class Snapshot:
         for where, name, value in kind.bindings(obj):
             if value is ABSENT:
                 absent.append((where, name))
-            elif value is EMPTY_SET or is_constant(value):
+            elif is_constant(value):
                 constant.append((where, name, value))
             else:
                 mutable.append((where, name))
