@@ -77,6 +77,9 @@ class SqlSaver(Saver):
         """Whether a holder whose lease has not run out still lives."""
         return True
 
+    def _confirm(self, run_id: str, owner: int) -> None:
+        """Raise `RunConflictError` if the holder can tell by itself that its claim has run out."""
+
     def create(self, run_id: str, write: Write) -> Claim:
         return self._take("create", self._insert_run, run_id, write)
 
@@ -106,9 +109,13 @@ class SqlSaver(Saver):
         return [(row[0], Summary(*row[1:])) for row in rows]
 
     def remove(self, run_id: str) -> bool:
+        was_there = False  # Kept across attempts, since one whose answer was lost may have removed it.
+
         def work(execute: Execute) -> bool:
+            nonlocal was_there
             if self._free_owner(execute, run_id) is None:
-                return False
+                return was_there
+            was_there = True
             for table in ("jido_records", "jido_snapshots", "jido_runs"):
                 execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
             return True
@@ -132,6 +139,7 @@ class SqlSaver(Saver):
         self._hold(run_id, claim.owner)
         try:
             self._transact(mode, functools.partial(take, run_id, claim.owner, write))
+            self._confirm(run_id, claim.owner)
         except BaseException:
             claim.release()
             raise
@@ -176,6 +184,7 @@ class SqlSaver(Saver):
 
     def _store(self, run_id: str, owner: int, write: Write, execute: Execute) -> None:
         """Store `write` if `owner` holds the run. A lone record, the usual step, takes one statement."""
+        self._confirm(run_id, owner)
         if (
             not write.records
             and not execute(f"SELECT 1 {_FENCE}{self._ROW_LOCK}", (run_id, owner)).fetchall()
@@ -216,6 +225,8 @@ class _SqlClaim(Claim):
         work = functools.partial(self._saver._store, self._run_id, self.owner, write)
         self._saver._transact("statement" if is_one_statement else "write", work)
         self._running = write.summary is None or write.summary.status == "running"
+        if self._running:  # The host may have been frozen since the commit, and is about to start a node.
+            self._saver._confirm(self._run_id, self.owner)
 
     def release(self) -> None:
         if not self._released:
