@@ -9,6 +9,7 @@ from jido_actors._exec.describe import describe
 from jido_actors._exec.handle import Handle, cancel, handle_message, wait
 from jido_actors._exec.mailbox import Done, Notice, Progress
 from jido_actors._exec.run import run, run_async
+from jido_actors._exec.stepwise import Execution, Work, start
 from jido_actors._supervisor.supervisors import InProcessSupervisor, Supervisor
 from jido_actors._wire.codec import register_type
 
@@ -18,6 +19,7 @@ __all__ = [
     "Continue",
     "Done",
     "Err",
+    "Execution",
     "Handle",
     "InProcessSupervisor",
     "Instruction",
@@ -25,6 +27,7 @@ __all__ = [
     "Ok",
     "Progress",
     "Supervisor",
+    "Work",
     "action",
     "cancel",
     "describe",
@@ -33,6 +36,7 @@ __all__ = [
     "register_type",
     "run",
     "run_async",
+    "start",
     "telemetry",
     "wait",
 ]

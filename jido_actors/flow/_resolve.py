@@ -198,9 +198,8 @@ def _add(left: Any, right: Any) -> Any:
 def _multiply(left: Any, right: Any) -> Any:
     if isinstance(left, int) and isinstance(right, int):
         _limit(left.bit_length() + right.bit_length(), MAX_BITS, "bits")
-    for items, times in ((left, right), (right, left)):
-        if isinstance(items, _SEQUENCES) and isinstance(times, int):
-            _limit(len(items) * times, MAX_LENGTH, "items")
+    elif isinstance(left, _SEQUENCES) or isinstance(right, _SEQUENCES):
+        raise TypeError("* is for numbers; repeat text or a list in a Step")
     return left * right
 
 

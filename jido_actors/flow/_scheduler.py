@@ -8,10 +8,21 @@ Nothing here recurses: a finished unit only puts others in the queue.
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jido_actors._action.machine import Batch, Call, Close, Command, Finish, Machine, Open, Span, Withdraw
+from jido_actors._action.machine import (
+    Batch,
+    Call,
+    Close,
+    Command,
+    Finish,
+    Machine,
+    Open,
+    Span,
+    Timer,
+    Withdraw,
+)
 from jido_actors._action.results import Err, Outcome
 from jido_actors.errors import FlowExecutionError, FlowInternalError, FlowTimeoutError, JidoError
 from jido_actors.flow._flow import Flow
@@ -33,6 +44,8 @@ from jido_actors.flow._units import (
 # One piece of ready work: a unit, and the item if it is a Map's.
 Piece = tuple[Unit, int | None]
 
+# Work that makes no call takes no slot. A rest after this much lets a timeout or a cancel in.
+_ADMISSIONS_AT_ONCE = 256
 _FAILURES_IN_MESSAGE = 5
 _UNITS: dict[str, type[Unit]] = {
     "step": StepUnit,
@@ -59,7 +72,8 @@ class Scheduler(Machine):
         self.failures: dict[Piece, JidoError] = {}
         self.outcome: Outcome | None = None
         self._input = input
-        self._running: dict[Call, Piece] = {}  # Each call, and the identity that it was admitted for.
+        self._is_resting = False
+        self.running: dict[Call, Piece] = {}  # Each call, and the identity that it was admitted for.
         self._contexts: dict[Target, Mapping[str, Any]] = {}
         self._spans: dict[Span, None] = {}  # Those that are open, oldest first.
         self._commands: list[Command] = []
@@ -69,12 +83,7 @@ class Scheduler(Machine):
     def start(self, tracing: bool) -> Sequence[Command]:
         self.tracing = tracing
         self.attempt(self.root, None, self.root.enter, self, self.flow._plan, self._input)
-        return self._advance()
-
-    def resume(self, chosen: Iterable[Piece] | None) -> Sequence[Command]:
-        """Admit the `chosen` work and no other, or with None, all that becomes ready."""
-        self.chosen = None if chosen is None else deque(chosen)
-        return self._advance()
+        return self.advance()
 
     def on_result(self, call: Call, outcome: Outcome) -> Sequence[Command]:
         if self._settle(call, fits=type(call) is not Batch):
@@ -82,12 +91,16 @@ class Scheduler(Machine):
             if call.span is not None:
                 self.close_span(call.span, outcome.error if isinstance(outcome, Err) else None)
             self.attempt(unit, item, unit.on_outcome, self, call, outcome)
-        return self._advance()
+        return self.advance()
 
     def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:
         if self._settle(batch, fits=type(batch) is Batch and len(outcomes) <= len(batch.input)):
             batch.key[0].on_batch(self, batch, outcomes)
-        return self._advance()
+        return self.advance()
+
+    def on_timer(self, timer: Timer) -> Sequence[Command]:
+        self._is_resting = False
+        return self.advance()
 
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
         return FlowTimeoutError(
@@ -99,8 +112,14 @@ class Scheduler(Machine):
         return FlowInternalError
 
     @property
-    def is_idle(self) -> bool:
-        return not self._running
+    def is_paused(self) -> bool:
+        """Whether it has done all the `chosen` work, and is not finished."""
+        return not (self.running or self._is_resting) and self.outcome is None
+
+    def sort_ready(self) -> None:
+        """Into the order of declaration, from an order that depends on which calls finished first."""
+        units = sorted(self.ready, key=lambda unit: [node.position for node in unit.lineage()])
+        self.ready = OrderedDict.fromkeys(units)
 
     # What units ask for.
 
@@ -122,7 +141,7 @@ class Scheduler(Machine):
         return self._contexts[target]
 
     def issue(self, call: Call) -> None:
-        self._running[call] = call.key
+        self.running[call] = call.key
         self._commands.append(call)
 
     def open_span(self, prefix: str, parent: Span | None, metadata: dict[str, Any]) -> Span:
@@ -158,7 +177,7 @@ class Scheduler(Machine):
         position = unit.position() if item is None else {"item_index": item}
         error = error.with_details(node=unit.node.name, node_path=list(unit.path()), **position)
         if not self.failures:
-            self._commands += [Withdraw(call) for call in self._running if isinstance(call, Batch)]
+            self._commands += [Withdraw(call) for call in self.running if isinstance(call, Batch)]
         self.failures[unit, item] = error
         if item is None and not isinstance(unit, FlowUnit):  # The others may have spans open inside theirs.
             self.close_span(unit.span, error)
@@ -168,7 +187,7 @@ class Scheduler(Machine):
             self.close_span(span, outcome.error if isinstance(outcome, Err) else None)
         self.outcome = outcome
         self.ready.clear()
-        self._running.clear()
+        self.running.clear()
         self._commands.append(Finish(outcome))
 
     # Admission.
@@ -176,9 +195,10 @@ class Scheduler(Machine):
     def _make_ready(self, frame: Frame, node: Node) -> None:
         self.ready[_UNITS[node.kind](frame, node)] = None
 
-    def _advance(self) -> Sequence[Command]:
-        ready, chosen = self.ready, self.chosen
-        while ready and not self.failures and len(self._running) < self.max_concurrency:
+    def advance(self) -> Sequence[Command]:
+        """Admit what may be admitted, and hand over the commands."""
+        ready, chosen, allowance = self.ready, self.chosen, _ADMISSIONS_AT_ONCE
+        while ready and len(self.running) < self.max_concurrency and not (self.failures or self._is_resting):
             if chosen is None:
                 unit = next(iter(ready))
                 item = unit.first_item()
@@ -187,14 +207,18 @@ class Scheduler(Machine):
             else:
                 break
             self.attempt(unit, item, unit.admit, self, item)
-        if self.failures and not self._running and self.outcome is None:
+            allowance -= 1
+            if not allowance and self.outcome is None:
+                self._is_resting = True
+                self._commands.append(Timer(0))
+        if self.failures and not self.running and self.outcome is None:
             self.finish(Err(_combined(list(self.failures.values()))))
         commands, self._commands = self._commands, []
         return commands
 
     def _settle(self, call: Call, fits: bool) -> bool:
         """Whether this answer is the one that was awaited. If not, the Flow ends before anything uses it."""
-        admitted = self._running.pop(call, None)
+        admitted = self.running.pop(call, None)
         if fits and admitted is not None and admitted == call.key:
             return True
         if self.outcome is None:

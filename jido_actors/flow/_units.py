@@ -15,9 +15,15 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from jido_actors._action.machine import Call, Span
-from jido_actors._action.results import Continue, Err, Ok, Outcome
+from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
 from jido_actors._action.targets import as_mapping, is_model
-from jido_actors.errors import FlowExecutionError, InvalidExecutionError, InvalidInputError, JidoError
+from jido_actors.errors import (
+    ConfigurationError,
+    FlowExecutionError,
+    InvalidExecutionError,
+    InvalidInputError,
+    JidoError,
+)
 from jido_actors.errors._foreign import from_exception
 from jido_actors.flow._plan import Node, Plan, Target
 from jido_actors.flow._resolve import Scope
@@ -113,12 +119,16 @@ class Unit:
         return {}
 
     def path(self) -> tuple[str, ...]:
-        names = []
+        return tuple(node.name for node in self.lineage())
+
+    def lineage(self) -> list[Node]:
+        """The Subflows around this unit, outermost first, and then its own node."""
+        nodes = []
         unit = self
         while not isinstance(unit, RootUnit):
-            names.append(unit.node.name)
+            nodes.append(unit.node)
             unit = unit.frame.owner
-        return tuple(reversed(names))
+        return nodes[::-1]
 
 
 _CALL_PREFIXES = {
@@ -202,6 +212,10 @@ class DispatchUnit(StepUnit):
     __slots__ = ()
 
     def on_outcome(self, run: Scheduler, call: Call, outcome: Outcome) -> None:
+        if isinstance(outcome, Redirect):
+            raise ConfigurationError(
+                f"the expander {call.target} is a Flow; return Continue to it from an Action"
+            )
         if call.may_continue and isinstance(outcome, Continue):
             run.finish(outcome)
         elif call.may_continue or isinstance(outcome, Err | Continue):

@@ -1,5 +1,8 @@
 """Actions and Flows that the tests share. Workers import this module, so it stays light."""
 
+import os
+import signal
+
 from jido_actors.flow import Flow, Step, Subflow, ref
 
 
@@ -25,3 +28,20 @@ def nested(depth):
     for level in range(depth):
         flow = Flow(f"level{level}", [Subflow("inner", flow, ref.input)], output=ref.result["inner"])
     return flow
+
+
+def note(path, label, crash=False):
+    """Leave a line in a file, to show that this ran."""
+    with open(path, "a") as file:
+        file.write(f"{label}\n")
+    if crash:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return label
+
+
+def notes(path):
+    return path.read_text().split() if path.exists() else []
+
+
+def only(component, **options):
+    return Flow("f", [component], output=ref.result[component.name], **options)

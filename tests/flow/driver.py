@@ -1,10 +1,11 @@
 """Drive a Scheduler in memory, with no worker and no clock."""
 
 import functools
+from collections import deque
 
 from jido_actors._action.action import Action, Runnable
 from jido_actors._action.context import Context
-from jido_actors._action.machine import Batch, Call, Close, Finish, Open, Withdraw
+from jido_actors._action.machine import Batch, Call, Close, Finish, Open, Timer, Withdraw
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors.flow._scheduler import Scheduler
 
@@ -30,7 +31,12 @@ class Driver:
         self.take(self.scheduler.start(tracing))
 
     def take(self, commands):
-        for command in commands:
+        pending = deque(commands)
+        while pending:
+            command = pending.popleft()
+            if isinstance(command, Timer):
+                pending += self.scheduler.on_timer(command)
+                continue
             assert not self.results, f"{command} came after the end"
             match command:
                 case Call():

@@ -140,8 +140,8 @@ def test_an_object_that_raises_fails_its_node(component):
     [
         (1 / a, 0, "ZeroDivisionError"),
         (a + 1, "x", "TypeError"),
-        (a * 10**10, "x", "at most 16,777,216 items"),
-        (10**10 * a, [0], "at most 16,777,216 items"),
+        (a * 10**10, "x", "* is for numbers"),
+        (10**10 * a, [0], "* is for numbers"),
         (a + a, "x" * (2**23 + 1), "at most 16,777,216 items"),
         (a * a, 1 << 600_000, "at most 1,048,576 bits"),
         (a % 1, "%9999999999d", "% is for numbers"),

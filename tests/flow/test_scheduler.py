@@ -11,12 +11,8 @@ from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import Instruction
 from jido_actors.errors import ActionExecutionError, FlowExecutionError, InvalidExecutionError
 from jido_actors.flow import Case, Choice, Dispatch, Flow, Iterate, Map, Reduce, Step, Subflow, ref
-from tests.flow.actions import add, echo, fail, nested, reciprocal
+from tests.flow.actions import add, echo, fail, nested, only, reciprocal
 from tests.flow.driver import Driver, drive
-
-
-def only(component, **options):
-    return Flow("f", [component], output=ref.result[component.name], **options)
 
 
 def inputs(calls):
