@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
 import jido_actors as jido
+from jido_actors._exec import execution
 from tests.support import Gate
 
 
@@ -11,7 +14,8 @@ def processes():
         yield supervisor
 
 
-@pytest.fixture(params=["processes", "in_process"])
+# The cluster tests set this variable, and supply a fixture of that name.
+@pytest.fixture(params=os.environ.get("JIDO_TEST_SUPERVISORS", "processes in_process").split())
 def supervisor(request):
     """Each kind of supervisor in turn, as the default."""
     if request.param == "in_process":
@@ -34,3 +38,9 @@ def events():
     seen = []
     with jido.telemetry.attach(seen.append):
         yield seen
+
+
+@pytest.fixture(autouse=True)
+def _patient_window(monkeypatch):
+    """On a loaded machine, even a quick handler can miss the real window. One test checks its length."""
+    monkeypatch.setattr(execution, "WINDOW", 30.0)

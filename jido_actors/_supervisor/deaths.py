@@ -35,6 +35,11 @@ def never_taken() -> JidoError:
     )
 
 
+def overloaded(max_queued: int) -> JidoError:
+    details = {"reason": "overloaded", "retry": True, "max_queued": max_queued}
+    return ActionExecutionError("too many calls are waiting for a worker", details)
+
+
 def no_resources(cause: object) -> JidoError:
     return ActionExecutionError(f"a worker cannot start: {cause}", {"reason": "overloaded", "retry": True})
 

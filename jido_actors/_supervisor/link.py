@@ -13,7 +13,7 @@ from jido_actors._actors.reactor import reactor
 from jido_actors._supervisor.briefing import Briefing
 from jido_actors._supervisor.job import Job
 from jido_actors._supervisor.lifecycle import DEAD, MOMENT, SERVING, STARTING, Lifecycle, Roster
-from jido_actors._supervisor.logs import log_relay
+from jido_actors._supervisor.logs import LogSink
 from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.shipment import Shipment
 from jido_actors._supervisor.speeds import QUICK_MICROSECONDS, Speeds
@@ -31,6 +31,7 @@ class Dispatcher(Protocol):
 
     options: Options
     speeds: Speeds
+    relay_log: LogSink
     completed: int
 
     def link_free(self, link: Link) -> None: ...
@@ -145,7 +146,7 @@ class Link(Lifecycle):
         if kind == frames.LOG:
             if shipment.jobs:
                 shipment.jobs[0].client.has_logged = True
-            log_relay.put(payload, self._owe(payload))
+            self._home.relay_log(payload, self._owe(payload))
         elif kind == frames.READY and not self._has_greeted:
             self._on_greeting(payload)
         elif number != shipment.due or number >= shipment.end or kind == frames.READY:

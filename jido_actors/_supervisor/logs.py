@@ -19,6 +19,8 @@ logger = logging.getLogger("jido_actors")
 _MOST_BYTES = 64 << 20
 _RESERVED = frozenset(dir(logging.makeLogRecord({}))) | {"message", "asctime"}
 
+LogSink = Callable[[bytes, Callable[[], object]], object]  # As `LogRelay.put`.
+
 
 class LogRelay:
     def __init__(self) -> None:

@@ -24,6 +24,10 @@ class Options:
     max_message_size: int
 
 
+def default_workers(cores: int) -> int:
+    return max(32, cores + 4)
+
+
 def seconds(name: str, value: Any) -> float | None:
     """A time limit. Infinity is no limit."""
     if value is None:

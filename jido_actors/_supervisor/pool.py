@@ -18,22 +18,31 @@ from jido_actors._supervisor.crew import Crew
 from jido_actors._supervisor.job import Job, Stats, stopped
 from jido_actors._supervisor.lifecycle import SERVING, STARTING
 from jido_actors._supervisor.link import Link
+from jido_actors._supervisor.logs import LogSink, log_relay
 from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.output import Output
 from jido_actors._supervisor.request import WireBackend
 from jido_actors._supervisor.speeds import Speeds
-from jido_actors._wire.code import PackError, pack
+from jido_actors._wire.code import Packed, PackError, pack
 from jido_actors._wire.outcomes import cannot_cross
-from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
+from jido_actors.errors import ConfigurationError, JidoError
 
 _PATIENCE = 0.005  # How long a quick job may wait for a busy worker before another is started.
 _MOST_AHEAD = 128
 _MOST_TRIES = 5
 
 
+def pack_initializer(options: Options) -> Packed | None:
+    try:
+        return None if options.initializer is None else pack(options.initializer, root="initializer")
+    except PackError as failure:
+        raise cannot_cross(failure, ConfigurationError) from None
+
+
 class Pool(WireBackend):
-    def __init__(self, options: Options, output: Output) -> None:
+    def __init__(self, options: Options, output: Output, relay_log: LogSink = log_relay.put) -> None:
         self.options = options
+        self.relay_log = relay_log
         self.speeds = Speeds()
         self.completed = 0
         self._output = output
@@ -80,8 +89,7 @@ class Pool(WireBackend):
         if self._is_closed:
             job.end(stopped())
         elif len(self._queue) >= self.options.max_queued and self._waiting() >= self.options.max_queued:
-            details = {"reason": "overloaded", "retry": True, "max_queued": self.options.max_queued}
-            job.end(ActionExecutionError("too many calls are waiting for a worker", details))
+            job.end(deaths.overloaded(self.options.max_queued))
         elif self._crew.initializer is not None or self._pack_initializer(job):
             self._crew.ambient, self._crew.may_grow = job.request.ambient, True
             self._queue[job] = None
@@ -89,10 +97,9 @@ class Pool(WireBackend):
 
     def _pack_initializer(self, job: Job) -> bool:
         try:
-            if self.options.initializer is not None:
-                self._crew.initializer = pack(self.options.initializer, root="initializer")
-        except PackError as failure:
-            job.end(cannot_cross(failure, ConfigurationError))
+            self._crew.initializer = pack_initializer(self.options)
+        except JidoError as error:
+            job.end(error)
             return False
         return True
 

@@ -35,7 +35,7 @@ class Supervisor(BaseSupervisor):
         if initializer is not None and not callable(initializer):
             raise options.refusal("initializer", initializer, "a function")
         self._options = options.Options(
-            max_workers=_count("max_workers", max_workers, max(32, (os.cpu_count() or 1) + 4)),
+            max_workers=_count("max_workers", max_workers, options.default_workers(os.cpu_count() or 1)),
             preload=options.module_names(preload),
             initializer=initializer,
             max_calls_per_worker=_count("max_calls_per_worker", max_calls_per_worker, 0) or None,
