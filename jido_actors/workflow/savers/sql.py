@@ -39,7 +39,8 @@ _SUMMARIES = """SELECT run_id, graph, version, status, pending, CASE WHEN status
         (SELECT created_at FROM jido_records WHERE jido_records.run_id = jido_runs.run_id
         ORDER BY seq DESC LIMIT 1), updated_at) ELSE updated_at END FROM jido_runs"""
 _FINISHED = "FROM jido_runs WHERE status IN ('completed', 'failed') AND updated_at <= ?"
-_FENCE = "FROM jido_runs WHERE run_id = ? AND owner = ? AND status = 'running'"
+# The `||` keeps a planner from choosing the index on status, and scanning every running run at each step.
+_FENCE = "FROM jido_runs WHERE run_id = ? AND owner = ? AND status || '' = 'running'"
 
 
 class Cursor(Protocol):
