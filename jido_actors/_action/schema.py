@@ -67,6 +67,7 @@ class Schema:
         self._input = Validator(_as_typed_dict(name, fields) if model is None else model)
         value_type = _value_type(returns)
         self.output = None if value_type is Any else Validator(value_type)
+        self.may_continue = Continue in _alternatives(returns)
 
     def call(self, function: Callable[..., Any], input: Any, context: Context) -> Any:
         if self._model_name is None:

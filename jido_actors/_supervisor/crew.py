@@ -10,13 +10,14 @@ from typing import Protocol
 from jido_actors._actors.reactor import Alarm, reactor
 from jido_actors._supervisor import deaths
 from jido_actors._supervisor.channel import Channel
+from jido_actors._supervisor.guarded import GuardedLink
 from jido_actors._supervisor.lifecycle import SERVING
 from jido_actors._supervisor.link import Dispatcher, Link
 from jido_actors._supervisor.nursery import Nursery
+from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.output import Output
 from jido_actors._supervisor.shipment import Shipment
 from jido_actors._wire.code import Packed
-from jido_actors._worker.control import Settings
 from jido_actors.errors import JidoError
 
 IDLE_SECONDS = 60.0
@@ -34,6 +35,7 @@ class Crew:
         self._pool = pool
         self._options = pool.options
         self._output = output
+        self._link_class = _link_class(pool.options)
         self._nursery: Nursery | None = None
         self._nurseries: list[Nursery] = []  # Also those that are on their way out.
         self._idle_alarm: Alarm | None = None
@@ -76,7 +78,7 @@ class Crew:
 
     def wait_until_gone(self) -> None:
         """After `close`, on a thread that may block."""
-        until = monotonic() + _CLOSE_SECONDS
+        until = monotonic() + _CLOSE_SECONDS + self._options.grace
         for nursery in list(self._nurseries):
             if not nursery.gone.wait(max(until - monotonic(), 0.0)):
                 nursery.destroy()
@@ -125,8 +127,7 @@ class Crew:
         try:
             with contextlib.ExitStack() as undo, self._output.descriptors() as output:
                 if self._nursery is None:
-                    settings = Settings(self._options.preload, self._options.max_message_size)
-                    self._nursery = Nursery(settings, output, self._on_spent)
+                    self._nursery = Nursery(self._options, output, self._on_spent)
                     self._nurseries = [
                         *(old for old in self._nurseries if not old.gone.is_set()),
                         self._nursery,
@@ -134,7 +135,7 @@ class Crew:
                 ours, theirs = map(undo.enter_context, Channel.pair())
                 shipment = Shipment()
                 undo.callback(shipment.close)
-                link = Link(self._pool, self, ours, shipment)
+                link = self._link_class(self._pool, self, ours, shipment)
                 self._nursery.spawn(link, [theirs.fileno(), shipment.tickets, *output])
                 theirs.close()
                 undo.pop_all()
@@ -164,3 +165,11 @@ class Crew:
         if any(link.state is SERVING for link in self.links):
             oldest = min((link.idle_since for link in list(self.idle)), default=now)
             self._idle_alarm = reactor.call_at(oldest + IDLE_SECONDS, self._retire_idle)
+
+
+def _link_class(options: Options) -> type[Link]:
+    if options.sandbox is not None:
+        from jido_actors._supervisor.sandbox.link import SandboxLink
+
+        return SandboxLink
+    return GuardedLink if options.grace or options.memory_limit is not None else Link

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 from typing import Any
 
+from jido_actors._worker.control import MEMORY_LIMIT
 from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
 
 
@@ -15,7 +16,8 @@ def exit_details(pid: int | None, code: int | None) -> dict[str, Any]:
 
 def died(name: str, pid: int | None, code: int | None, reason: str | None) -> JidoError:
     details = {"reason": reason or "worker_exit", **exit_details(pid, code)}
-    return ActionExecutionError(f"the worker running {name} {_how(code)}", details)
+    how = "was killed, since it went over memory_limit" if reason == MEMORY_LIMIT else _how(code)
+    return ActionExecutionError(f"the worker running {name} {how}", details)
 
 
 def broke_protocol(name: str, pid: int | None, code: int | None, offence: str) -> JidoError:
@@ -23,9 +25,10 @@ def broke_protocol(name: str, pid: int | None, code: int | None, offence: str) -
     return ActionExecutionError(f"the worker running {name} was killed, since {offence}", details)
 
 
-def died_starting(pid: int | None, code: int | None) -> JidoError:
+def died_starting(pid: int | None, code: int | None, reason: str | None) -> JidoError:
     how = "lost its template" if code is None else _how(code)
-    details = {"reason": "worker_exit", **exit_details(pid, code)}
+    how = "went over memory_limit" if reason == MEMORY_LIMIT else how
+    details = {"reason": reason or "worker_exit", **exit_details(pid, code)}
     return ConfigurationError(f"a worker cannot start: it {how} during preload or the initializer", details)
 
 

@@ -196,7 +196,7 @@ class Lifecycle:
             self.state = DYING
         while self._offence in (None, _HUNG_UP) and self._receive():
             pass
-        self._fail_to_start(deaths.died_starting(pid, code))
+        self._fail_to_start(deaths.died_starting(pid, code, reason))
         self.state = DEAD
         for job in self._take_back()[:1]:
             job.tries += 1

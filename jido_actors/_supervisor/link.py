@@ -263,6 +263,9 @@ class Link(Lifecycle):
         elif job not in shipment.jobs:  # Ctrl-C cut the shipping short.
             self._tell(job.end, job.verdict)
         elif job is shipment.jobs[0] and shipment.end - shipment.due == 1:
-            self._destroy()  # Even if it has not started: a worker that does not take its call may be stuck.
+            self._stop_running()  # Even if it has not started: a worker that does not take it may be stuck.
         elif job not in self._take_back() and shipment.jobs and shipment.is_running(job):
-            self._destroy()
+            self._stop_running()
+
+    def _stop_running(self) -> None:
+        self._destroy()

@@ -10,18 +10,22 @@ import socket
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from selectors import EVENT_READ
 from typing import Any, Protocol
 
 from jido_actors._actors.reactor import reactor
+from jido_actors._supervisor.options import Options
+from jido_actors._wire.ambient import current_directory
 from jido_actors._worker import control
 
 # Run with `-c`, so that no child ever runs the user's `__main__`.
 _BOOT = (
-    "import sys; _, fd, host, *sys.path[:] = sys.argv; del sys.argv[1:]; "
-    "from jido_actors._worker.keeper import main; main(int(fd), int(host))"
+    "import sys; _, fd, host, scratch, *sys.path[:] = sys.argv; del sys.argv[1:]; "
+    "from jido_actors._worker.keeper import main; main(int(fd), int(host), scratch)"
 )
+_NEEDED_TO_START = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONUSERBASE")
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
@@ -35,20 +39,23 @@ class Child(Protocol):
 class Nursery:
     """`on_spent` is told when it should get no more workers."""
 
-    def __init__(
-        self, settings: control.Settings, output: list[int], on_spent: Callable[[Nursery], object]
-    ) -> None:
+    def __init__(self, options: Options, output: list[int], on_spent: Callable[[Nursery], object]) -> None:
         self._on_spent = on_spent
         self._children: dict[int, Child] = {}
+        self._ids_of: weakref.WeakKeyDictionary[Child, int] = weakref.WeakKeyDictionary()
         self._ids = itertools.count()
         self._is_retired = False
         self.gone = threading.Event()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs, contextlib.ExitStack() as undo:
             undo.callback(self._control.close)
-            control.send(self._control, [control.SETTINGS, dataclasses.asdict(settings)])
+            control.send(self._control, [control.SETTINGS, dataclasses.asdict(_settings(options))])
+            is_sandboxed = options.sandbox is not None
+            scratch = _new_scratch(undo) if is_sandboxed else ""
             self._keeper = subprocess.Popen(
-                _command(theirs.fileno()),
+                _command(theirs.fileno(), scratch),
+                cwd=scratch or None,
+                env=_clean_environment(options),
                 stdin=subprocess.DEVNULL,
                 stdout=output[0],
                 stderr=output[1],
@@ -63,7 +70,15 @@ class Nursery:
         worker_id = next(self._ids)
         with contextlib.suppress(ConnectionError):  # The template is dead, and `_on_gone` will say so.
             control.send(self._control, [control.SPAWN, worker_id], descriptors)
-        self._children[worker_id] = child
+        self._children[worker_id], self._ids_of[child] = child, worker_id
+
+    def set_busy(self, child: Child, is_busy: bool) -> None:
+        """Whether its memory is to be watched closely. Any thread may call this."""
+        worker_id = self._ids_of.get(child)
+        try:
+            control.send(self._control, [control.BUSY, worker_id, is_busy])
+        except OSError:  # The template is dead, or far behind. Then the worker's processor time wakes it.
+            return
 
     def retire(self) -> None:
         """End once the last worker has."""
@@ -116,8 +131,37 @@ class Nursery:
         self.gone.set()
 
 
-def _command(descriptor: int) -> list[str]:
+def _settings(options: Options) -> control.Settings:
+    walls: control.SandboxSettings | None = None
+    if (sandbox := options.sandbox) is not None:
+        read, write = list(sandbox.read), list(sandbox.write)
+        walls = {"read": read, "write": write, "network": sandbox.network, "private": current_directory()}
+    limits = options.max_message_size, options.memory_limit, options.grace
+    return control.Settings(options.preload, *limits, walls)
+
+
+def _new_scratch(undo: contextlib.ExitStack) -> str:
+    """It holds a sandbox's temporary directories. The keeper removes it, since the host may be killed."""
+    import tempfile
+
+    scratch = os.path.realpath(tempfile.mkdtemp(prefix="jido-sandbox-"))
+    undo.callback(os.rmdir, scratch)
+    return scratch
+
+
+def _clean_environment(options: Options) -> dict[str, str] | None:
+    """Clearing it later would not do: a process keeps its first environment in its memory."""
+    if options.sandbox is None:
+        return None
+    return {name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ} | {
+        **options.sandbox.env
+    }
+
+
+def _command(descriptor: int, scratch: str) -> list[str]:
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     # The host may have found this package through a directory that it has since left.
     path = [*(entry for entry in sys.path if isinstance(entry, str)), _PACKAGE_PARENT]
-    return [sys.executable, *flags, "-c", _BOOT, str(descriptor), str(os.getpid()), *path]
+    if scratch:  # It starts there, and not in the host's directory.
+        path = [os.path.normpath(os.path.join(current_directory(), entry)) for entry in path]
+    return [sys.executable, *flags, "-c", _BOOT, str(descriptor), str(os.getpid()), scratch, *path]

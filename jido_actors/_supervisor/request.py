@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jido_actors._action.machine import Batch, Call
 from jido_actors._action.results import Err, Ok, Outcome
 from jido_actors._action.targets import Sealed
 from jido_actors._supervisor.job import Backend, Job
+from jido_actors._supervisor.options import Options
 from jido_actors._wire import frames
 from jido_actors._wire.ambient import packed_ambient
 from jido_actors._wire.code import Definition, Packed, Packer, PackError, pack, pack_target
@@ -16,6 +18,9 @@ from jido_actors._wire.codec import CodecError, NotInert, decode, decode_inert
 from jido_actors._wire.outcomes import cannot_cross, decode_outcome
 from jido_actors._wire.requests import to_field
 from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError
+
+if TYPE_CHECKING:
+    from jido_actors._supervisor.sandbox.border import Border
 
 
 class Request(NamedTuple):
@@ -41,11 +46,11 @@ class _Packing:
         self.packed_context: Packed | None = None
 
 
-def make_request(job: Job) -> Request:
+def make_request(job: Job, runnable: Any) -> Request:
     """Raises `JidoError` if something cannot be sent."""
     call, client = job.call, job.client
     try:
-        target = pack_target(call.target)
+        target = pack_target(runnable)
         ambient = packed_ambient()
     except PackError as failure:
         raise cannot_cross(failure, ConfigurationError) from failure.__cause__
@@ -96,9 +101,20 @@ def _pack_among_others(call: Call, job: Job) -> tuple[Packed, int, Packed | None
 class WireBackend(Backend):
     """A backend whose Actions run in other processes."""
 
+    options: Options
+
+    @functools.cached_property
+    def _border(self) -> Border | None:
+        if self.options.sandbox is None:
+            return None
+        from jido_actors._supervisor.sandbox.border import Border
+
+        return Border(self.options, make_request)
+
     def submit(self, job: Job, attend: bool) -> None:
+        border = self._border
         try:
-            job.request = make_request(job)
+            job.request = make_request(job, job.call.target) if border is None else border.request(job)
         except JidoError as error:
             job.end(error)
         else:
@@ -112,12 +128,14 @@ class WireBackend(Backend):
         outcomes = [
             decode_outcome(kind, payload, blobs, unknown) for kind, _, _, payload, blobs in job.replies
         ]
+        if self._border is not None:
+            outcomes = [self._border.admit(job, outcome) for outcome in outcomes]
         if job.failure is not None:
             outcomes.append(Err(job.failure))
         return outcomes
 
     def read_if_inert(self, job: Job) -> bool:
-        if job.failure is not None or len(job.replies) != 1:
+        if job.failure is not None or len(job.replies) != 1 or self._border is not None:
             return False
         kind, _, _, payload, blobs = job.replies[0]
         if kind != frames.VALUE or blobs or len(payload) > frames.LARGE:
@@ -133,4 +151,6 @@ class WireBackend(Backend):
 
     def unknown_classes(self, job: Job) -> Any:
         """What becomes of a value whose class the host has not loaded."""
+        if self._border is not None:
+            return "refuse"
         return "plain" if isinstance(job.call.target, (str, Sealed)) else "error"

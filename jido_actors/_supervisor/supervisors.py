@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Callable, Iterable
 from typing import IO, Any
@@ -13,6 +12,8 @@ from jido_actors._supervisor.in_process import Threaded
 from jido_actors._supervisor.job import Backend
 from jido_actors._supervisor.output import Output
 from jido_actors._supervisor.pool import Pool
+from jido_actors._supervisor.sandbox.policy import Sandbox
+from jido_actors._worker.control import once_sandboxed
 from jido_actors.errors import ConfigurationError
 
 
@@ -28,21 +29,26 @@ class Supervisor(BaseSupervisor):
         max_calls_per_worker: int | None = None,
         max_queued: int | None = None,
         call_timeout: float | None = None,
+        memory_limit: int | None = None,
         max_message_size: int | None = None,
+        grace: float = 0.0,
         stdout: IO[Any] | int | None = None,
         stderr: IO[Any] | int | None = None,
+        sandbox: Sandbox | None = None,
     ) -> None:
-        if initializer is not None and not callable(initializer):
-            raise options.refusal("initializer", initializer, "a function")
-        self._options = options.Options(
-            max_workers=_count("max_workers", max_workers, options.default_workers(os.cpu_count() or 1)),
-            preload=options.module_names(preload),
+        self._options = options.checked_options(
+            max_workers,
+            preload=preload,
             initializer=initializer,
-            max_calls_per_worker=_count("max_calls_per_worker", max_calls_per_worker, 0) or None,
-            max_queued=_count("max_queued", max_queued, 1_000_000, least=0),
-            call_timeout=options.seconds("call_timeout", call_timeout),
-            max_message_size=_count("max_message_size", max_message_size, 1 << 30, least=1024),
+            max_calls_per_worker=max_calls_per_worker,
+            max_queued=max_queued,
+            call_timeout=call_timeout,
+            memory_limit=memory_limit,
+            max_message_size=max_message_size,
+            grace=grace,
+            sandbox=sandbox,
         )
+        options.require_support(self._options)
         try:
             self._output = Output(options.output("stdout", stdout), options.output("stderr", stderr))
         except OSError as failure:
@@ -67,11 +73,15 @@ class InProcessSupervisor(BaseSupervisor):
         return Threaded()
 
 
-def _count(name: str, value: Any, default: int, least: int = 1) -> int:
-    return default if value is None else options.count(name, value, least)
-
-
 _default = Supervisor()  # It holds nothing until it is used.
+
+
+def _stay_in_process() -> None:
+    """A `run` inside a sandboxed Action runs in that Action's worker, which cannot supervise others."""
+    BaseSupervisor._override = InProcessSupervisor()
+
+
+once_sandboxed.append(_stay_in_process)
 
 
 def chosen(supervisor: object) -> BaseSupervisor:

@@ -2,6 +2,7 @@
 
 host to template    SETTINGS fields          first, and once
                     SPAWN id                 with the worker's socket, tickets, stdout and stderr
+                    BUSY id flag             with a memory limit: whether the worker has work
 template to host    SPAWNED id pid           with a pidfd
                     REFUSED id text          the fork failed
                     EXITED id code reason    sent once the worker's descendants are dead too
@@ -11,20 +12,35 @@ template to host    SPAWNED id pid           with a pidfd
 from __future__ import annotations
 
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, TypedDict
 
 import msgpack
 
 SETTINGS: Final = "settings"
 SPAWN: Final = "spawn"
+BUSY: Final = "busy"
 SPAWNED: Final = "spawned"
 REFUSED: Final = "refused"
 EXITED: Final = "exited"
 ORPHANED: Final = "orphaned"
 
+MEMORY_LIMIT: Final = "memory_limit"  # A reason for an exit.
+
 _LARGEST = 64 * 1024
 _MOST_DESCRIPTORS = 4
+
+
+# What the floors above want done in a worker that has just shut itself in.
+once_sandboxed: list[Callable[[], object]] = []
+
+
+class SandboxSettings(TypedDict):
+    read: list[str]
+    write: list[str]
+    network: bool
+    private: str  # The host's directory.
 
 
 @dataclass(frozen=True)
@@ -33,10 +49,13 @@ class Settings:
 
     preload: list[str]
     max_message_size: int
+    memory_limit: int | None = None
+    grace: float = 0.0
+    sandbox: SandboxSettings | None = None
 
 
 def send(connection: socket.socket, message: list[Any], descriptors: list[int] | None = None) -> None:
-    packet = msgpack.packb(message)
+    packet = msgpack.packb(message, unicode_errors="surrogateescape")
     if descriptors:
         socket.send_fds(connection, [packet], descriptors)
     else:
@@ -48,4 +67,4 @@ def receive(connection: socket.socket) -> tuple[list[Any], list[int]]:
     packet, descriptors, _, _ = socket.recv_fds(connection, _LARGEST, _MOST_DESCRIPTORS)
     if not packet:
         raise EOFError
-    return msgpack.unpackb(packet), descriptors
+    return msgpack.unpackb(packet, unicode_errors="surrogateescape"), descriptors

@@ -7,6 +7,7 @@ import functools
 import os
 import select
 import signal
+import struct
 import sys
 from typing import Any
 
@@ -15,28 +16,47 @@ IS_LINUX = sys.platform == "linux"
 HUNG_UP: int = getattr(select, "POLLRDHUP", select.POLLHUP)
 
 _PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
+PR_SET_CHILD_SUBREAPER = 36
 
 
 @functools.cache
-def _libc() -> Any:
+def libc() -> Any:
     import ctypes
 
     return ctypes.CDLL(None, use_errno=True)
 
 
+def checked(result: int) -> int:
+    """The result of a call to `libc`. Raises `OSError` if that failed."""
+    if result < 0:
+        import ctypes
+
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
 def _prctl(option: int, value: int) -> None:
     if IS_LINUX:
-        _libc().prctl(option, value, 0, 0, 0)
+        libc().prctl(option, value, 0, 0, 0)
 
 
 def adopt_orphans() -> None:
     """Become the parent of any descendant whose own parent dies, so that none can get away."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def die_first() -> None:
+    """Be what the kernel kills when the machine runs out of memory."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        try:
+            os.write(descriptor, b"1000")
+        finally:
+            os.close(descriptor)
 
 
 def open_process(pid: int) -> int | None:
@@ -69,6 +89,60 @@ def children(pid: int) -> list[int]:
         import psutil
 
         return [child.pid for child in psutil.Process(pid).children()]
+
+
+def family(pid: int) -> dict[int, list[int]]:
+    """A process and its descendants, each with its threads."""
+    found: dict[int, list[int]] = {}
+    pending = [pid]
+    while pending:
+        pid = pending.pop()
+        with contextlib.suppress(OSError):  # It has just ended.
+            found[pid] = threads = [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
+            for thread in threads:
+                pending += map(int, read_proc(f"{pid}/task/{thread}/children").split())
+    return found
+
+
+def can_find_families() -> bool:
+    return os.path.exists("/proc/thread-self/children")
+
+
+def read_proc(path: str) -> bytes:
+    """Empty if the process has ended, or may not be looked at."""
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as report:
+            return report.read()
+    except OSError:
+        return b""
+
+
+class ProcessorTimer:
+    """Signals this process when another has used some processor time. An idle one costs no wake-up."""
+
+    def __init__(self, pid: int, number: int) -> None:
+        import ctypes
+
+        clock, self._timer = ctypes.c_int(), ctypes.c_void_p()
+        event = struct.pack("Pii", 0, number, 0).ljust(64, b"\0")
+        self._exists = not (
+            libc().clock_getcpuclockid(pid, ctypes.byref(clock))
+            or libc().timer_create(clock, event, ctypes.byref(self._timer))
+        )
+
+    def ring_after(self, seconds: float) -> None:
+        if self._exists:
+            libc().timer_settime(self._timer, 0, struct.pack("4l", 0, 0, 0, int(seconds * 1e9)), None)
+
+    def has_rung(self) -> bool:
+        import ctypes
+
+        left = (ctypes.c_long * 4)()
+        return self._exists and not libc().timer_gettime(self._timer, left) and not any(left)
+
+    def close(self) -> None:
+        if self._exists:
+            libc().timer_delete(self._timer)
 
 
 def open_descriptors() -> set[int]:

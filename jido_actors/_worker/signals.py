@@ -7,6 +7,8 @@ import signal
 from typing import Any
 
 _HOSTS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+# Asks a worker to unwind its Action. It is one that applications and service managers do not use.
+UNWIND: int = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
 
 
 def leave_to_host() -> None:

@@ -3,116 +3,181 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import multiprocessing
 import os
-import select
 import signal
 import socket
 import sys
+from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
+from typing import TYPE_CHECKING
 
-from jido_actors._action.action import Action
-from jido_actors._action.context import Context
 from jido_actors._worker import control, linux, signals, stdio
+from jido_actors._worker.grace import GracefulWorker
+from jido_actors._worker.loop import Loop
+from jido_actors._worker.memory import Meter
+from jido_actors._worker.rehearsal import rehearse
 from jido_actors._worker.sweep import kill_group, sweep
 from jido_actors._worker.worker import Worker, start_failure
 from jido_actors.errors import JidoError
 
+if TYPE_CHECKING:
+    from jido_actors._worker.sandbox.warden import Cell, Warden
+
+
+@dataclass(slots=True)
+class _Child:
+    process: BaseProcess
+    pid: int
+    meter: Meter | None
+    cell: Cell | None
+
 
 class Template:
-    def __init__(self, connection: socket.socket, host: int | None, keeper_alive: int) -> None:
+    def __init__(self, connection: socket.socket, host: int | None, keeper_alive: int, scratch: str) -> None:
         self._control = connection
         self._host = host
         self._keeper_alive = keeper_alive
-        self._workers: dict[int, BaseProcess] = {}
+        self._workers: dict[int, _Child] = {}
         self._context = multiprocessing.get_context("fork")
+        self._loop = Loop()
+        self._warden: Warden | None = None
         linux.adopt_orphans()
         stdio.write_lines_at_once()
-        _warm_up()
         self._settings = control.Settings(**control.receive(connection)[0][1])
+        rehearse()
         ours = linux.open_descriptors()
         self._failure = _preload(self._settings.preload)
         # What the preloaded modules opened or started is theirs to keep.
-        self._inherited = {0, 1, 2} | (linux.open_descriptors() - ours)
+        self._preloads = linux.open_descriptors() - ours
+        if self._settings.sandbox is not None and self._failure is None:
+            self._build_sandbox(self._settings.sandbox, scratch)
         self._spared = set(linux.children(os.getpid()))
         signals.leave_to_host()
         stdio.release()
         gc.freeze()  # Or each worker's collector would write to, and so copy, every page.
 
+    def _build_sandbox(self, settings: control.SandboxSettings, scratch: str) -> None:
+        try:
+            from jido_actors._worker.sandbox.warden import Warden
+
+            importlib.import_module("jido_actors._worker.sandbox.worker")
+            self._warden = Warden(settings, scratch, self._loop, self._preloads)
+        except Exception as failure:  # Then each worker reports that, and runs nothing.
+            self._failure = start_failure("setting up the sandbox", failure)
+
     def serve(self) -> None:
-        """Returns when the host has gone."""
-        child_ended, ringer = os.pipe()
+        """Raises `EOFError` when the host has gone."""
+        self._signalled, ringer = os.pipe()
         os.set_blocking(ringer, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
-        watch = select.poll()
-        for descriptor in (self._control, child_ended, self._keeper_alive, self._host):
-            if descriptor is not None:
-                watch.register(descriptor, select.POLLIN)
-        while self._host not in (ready := dict(watch.poll())):
-            if child_ended in ready:  # First: a caller is waiting for this report.
-                os.read(child_ended, 4096)
-                self._reap()
-            elif self._keeper_alive in ready:
-                watch.unregister(self._keeper_alive)
-                control.send(self._control, [control.ORPHANED])
-            else:
-                (_, worker_id), descriptors = control.receive(self._control)
+        if self._host is not None:
+            self._loop.watch(self._host, _leave)
+        self._loop.watch(self._signalled, self._on_signal)  # Before new workers: a caller is waiting.
+        self._loop.watch(self._keeper_alive, self._on_orphaned)
+        self._loop.watch(self._control.fileno(), self._on_message)
+        while True:
+            self._loop.turn()
+
+    def _on_signal(self) -> None:
+        os.read(self._signalled, 4096)
+        self._reap()
+        for child in self._workers.values():
+            if child.meter is not None:
+                child.meter.on_signal()
+
+    def _on_orphaned(self) -> None:
+        self._loop.unwatch(self._keeper_alive)
+        control.send(self._control, [control.ORPHANED])
+
+    def _on_message(self) -> None:
+        match control.receive(self._control):
+            case [control.SPAWN, worker_id], descriptors:
                 self._spawn(worker_id, descriptors)
+            case [control.BUSY, worker_id, is_busy], _:
+                if (child := self._workers.get(worker_id)) and child.meter is not None:
+                    child.meter.set_busy(is_busy)
 
     def _spawn(self, worker_id: int, descriptors: list[int]) -> None:
         with contextlib.ExitStack() as cleanup:
             for descriptor in descriptors:
                 cleanup.callback(os.close, descriptor)
             try:
-                if len(descriptors) < 4:
-                    raise OSError("too many open files")
-                process = self._context.Process(
-                    target=self._become_worker, args=descriptors, name="jido-worker"
-                )
-                process.start()
+                child = self._workers[worker_id] = self._fork(descriptors, cleanup)
             except OSError as failure:
                 control.send(self._control, [control.REFUSED, worker_id, str(failure)])
                 return
-        self._workers[worker_id] = process
-        assert process.pid is not None
-        pidfd = linux.open_process(process.pid)
-        control.send(self._control, [control.SPAWNED, worker_id, process.pid], [pidfd] if pidfd else None)
+        pidfd = linux.open_process(child.pid)
+        control.send(self._control, [control.SPAWNED, worker_id, child.pid], [pidfd] if pidfd else None)
         if pidfd is not None:
             os.close(pidfd)
 
-    def _become_worker(self, connection: int, tickets: int, stdout: int, stderr: int) -> None:
+    def _fork(self, descriptors: list[int], cleanup: contextlib.ExitStack) -> _Child:
+        if len(descriptors) < 4:
+            raise OSError("too many open files")
+        cell = self._warden.new_cell(descriptors[2], descriptors[3], cleanup) if self._warden else None
+        process = self._context.Process(
+            target=self._become_worker, args=(*descriptors, cell), name="jido-worker"
+        )
+        try:
+            process.start()
+        except OSError:
+            if cell is not None:
+                cell.close(lambda: None)
+            raise
+        assert process.pid is not None
+        if cell is not None:
+            cell.pid = process.pid
+        limit = self._settings.memory_limit
+        return _Child(process, process.pid, Meter(process.pid, limit, self._loop) if limit else None, cell)
+
+    def _become_worker(self, connection: int, tickets: int, out: int, err: int, cell: Cell | None) -> None:
         linux.die_with_parent()
         linux.adopt_orphans()
+        linux.die_first()
         os.setsid()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        stdio.connect(stdout, stderr)
-        _close_all_but(self._inherited | {connection, tickets, sys.stdin.fileno()})
-        Worker(connection, tickets, self._settings, self._failure).serve()
+        stdio.connect(*(cell.output if cell else (out, err)))
+        kept = {0, 1, 2, connection, tickets, sys.stdin.fileno(), *self._preloads}
+        if cell is None:
+            _close_all_but(kept)
+            worker_class = GracefulWorker if self._settings.grace else Worker
+            worker_class(connection, tickets, self._settings, self._failure).serve()
+        from jido_actors._worker.sandbox.worker import SandboxedWorker
+
+        _close_all_but({*kept, cell.warden.counter.fileno()})
+        SandboxedWorker(cell, connection, tickets, self._settings).serve()
 
     def _reap(self) -> None:
-        ended = {key: process for key, process in self._workers.items() if process.exitcode is not None}
-        for worker_id, process in ended.items():
+        ended = {key: child for key, child in self._workers.items() if child.process.exitcode is not None}
+        for worker_id, child in ended.items():
             del self._workers[worker_id]
-            kill_group(process.pid or 0)
-        sweep(self._spared | {process.pid for process in self._workers.values()})
-        for worker_id, process in ended.items():
-            control.send(self._control, [control.EXITED, worker_id, process.exitcode, None])
-            process.close()
+            kill_group(child.pid)
+        sweep(self._spared | {child.pid for child in self._workers.values()})
+        for worker_id, child in ended.items():
+            self._report_exit(worker_id, child)
+
+    def _report_exit(self, worker_id: int, child: _Child) -> None:
+        reason = control.MEMORY_LIMIT if child.meter is not None and child.meter.has_killed else None
+        report = functools.partial(
+            control.send, self._control, [control.EXITED, worker_id, child.process.exitcode, reason]
+        )
+        if child.cell is None:
+            report()
+        else:
+            child.cell.close(report)
+        if child.meter is not None:
+            child.meter.close()
+        child.process.close()
 
 
-def _warm_up() -> None:
-    """Do once what each worker would otherwise do in its first call."""
-
-    def sample(number: int, text: str = "") -> list[int]:
-        return [number]
-
-    action = Action(sample)
-    action.check_output(action.perform({"number": 1}, Context()))
-    importlib.import_module("multiprocessing.popen_fork")
+def _leave() -> None:
+    raise EOFError
 
 
 def _preload(names: list[str]) -> JidoError | None:

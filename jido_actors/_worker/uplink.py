@@ -51,6 +51,10 @@ class Uplink:
                 return False
         return self._ticket == number
 
+    def give_up_tickets(self) -> None:
+        """The host reads the same pipe, so untrusted code must not get hold of it."""
+        os.close(self._tickets)
+
     def send(self, kind: int, number: int, payload: bytes, blobs: Any = (), hint: int = 0) -> None:
         parts = frames.frame(kind, number, payload, blobs, hint)
         with self.sending:

@@ -39,8 +39,11 @@ Loadable = tuple[bytes, Sequence[BytesIO]]
 
 
 class Worker:
+    _uplink_class = Uplink
+    _plain = False  # Whether the application's classes go up as plain data.
+
     def __init__(self, connection: int, tickets: int, settings: Settings, failure: JidoError | None) -> None:
-        self._uplink = Uplink(connection, tickets)
+        self._uplink = self._uplink_class(connection, tickets)
         self._settings = settings
         self._failure = failure  # Why this worker cannot start.
         self._library = Library()
@@ -87,7 +90,10 @@ class Worker:
 
     def _adopt(self, fields: list[Any], blobs: Iterator[BytesIO]) -> None:
         state, *self._new_types = [from_field(field, blobs) for field in fields]
-        self._surroundings.adopt(Ambient(*self._library.load(*state)))
+        self._take_on(Ambient(*self._library.load(*state)))
+
+    def _take_on(self, ambient: Ambient) -> None:
+        self._surroundings.adopt(ambient)
 
     def _prepare(self) -> None:
         self._surroundings.restore()
@@ -97,17 +103,21 @@ class Worker:
     def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
         if self._failure is None and initializer is not None:
             try:
-                self._prepare()
-                started = self._library.load(*from_field(initializer, blobs))()
-                if isinstance(started, Coroutine):
-                    self._wait(started)
+                self._run_initializer(from_field(initializer, blobs))
             except BaseException as failure:
                 self._failure = start_failure("the initializer", failure)
         stdio.flush()
         self._uplink.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
 
+    def _run_initializer(self, initializer: Loadable) -> None:
+        self._prepare()
+        started = self._library.load(*initializer)()
+        if isinstance(started, Coroutine):
+            self._wait(started)
+
     def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
-        (target, input, shared, visit, count, may_continue, execution, trace, span), deadline, limit = body
+        fields, deadline, limit = body
+        target, input, shared, visit, count, may_continue, execution, trace, span = fields
         target, input, shared = from_field(target, blobs), from_field(input, blobs), from_field(shared, blobs)
         visit = visit and from_field(visit, blobs)
         library = self._library
@@ -129,7 +139,8 @@ class Worker:
                 role = "context"
                 data = library.load(*shared) if shared[0] else None
                 emit = functools.partial(self._emit, number)
-                context = Context(data, execution, trace, span, due, emit, visit and library.load(*visit))
+                facts = visit and library.load(*visit)
+                context = Context(data, execution, trace, span, due, emit, facts)
             except BaseException as failure:
                 cls = ConfigurationError if role == "target" else InvalidInputError
                 outcome: Outcome = Err(explained(cls, f"the worker cannot load the {role}", failure))
@@ -142,7 +153,7 @@ class Worker:
     def _answer(self, number: int, outcome: Outcome, began: float) -> bool:
         """Returns whether it was a success."""
         blobs: list[Any] = []
-        kind, payload = encode_outcome(outcome, blobs)
+        kind, payload = encode_outcome(outcome, blobs, self._plain)
         if blobs or len(payload) > self._settings.max_message_size:
             try:
                 self._check_size("result", payload, blobs)
@@ -158,7 +169,7 @@ class Worker:
         return kind != frames.FAILURE
 
     def _emit(self, number: int, value: Any) -> None:
-        payload = encode_progress(value)
+        payload = encode_progress(value, self._plain)
         self._check_size("progress", payload, [])
         with self._uplink.sending:
             if self._running == number:  # A thread may have kept the context of a call that is over.

@@ -1,0 +1,78 @@
+"""What the host lets into a sandbox, and what it takes from one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from jido_actors._action.machine import Call
+from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
+from jido_actors._action.targets import innermost
+from jido_actors._supervisor.job import Job
+from jido_actors._supervisor.options import Options
+from jido_actors._supervisor.sandbox.reach import Reach, confined, reach_of
+from jido_actors._supervisor.sandbox.terms import terms_of
+from jido_actors._wire import ambient
+from jido_actors._wire.code import Packed, pack
+from jido_actors._worker.perform import as_error, explained
+from jido_actors.errors import ActionExecutionError, ConfigurationError
+from jido_actors.flow import Flow
+
+if TYPE_CHECKING:
+    from jido_actors._supervisor.request import Request
+
+
+class Border:
+    def __init__(self, options: Options, make_request: Callable[[Job, Any], Request]) -> None:
+        self._make_request = make_request
+        assert options.sandbox is not None
+        self._environment = {os.fsencode(key): os.fsencode(text) for key, text in options.sandbox.env.items()}
+        self._initializer = options.initializer
+        self._latest: tuple[tuple[Packed, ...], tuple[Packed, ...]] = (), ()
+
+    def request(self, job: Job) -> Request:
+        """Raises `JidoError` if something cannot be sent."""
+        terms = terms_of(job.call)
+        request = self._make_request(job, terms.target)
+        try:
+            reach = reach_of(job.call.target)
+            needed = reach if self._initializer is None else reach | reach_of(self._initializer)
+        except Exception as failure:
+            raise explained(
+                ConfigurationError, "cannot tell which packages the call needs", failure
+            ) from failure
+        fields = request.fields, sorted(needed), terms.checks_return_type, sorted(reach)
+        return request._replace(fields=fields, ambient=self._without_secrets(request.ambient))
+
+    def admit(self, job: Job, outcome: Outcome) -> Outcome:
+        """The outcome that a worker sent, if its call could have had it. This may run user code."""
+        try:
+            if isinstance(outcome, Ok):
+                return terms_of(job.call).check(outcome)
+            if isinstance(outcome, Continue):
+                return _continuation(job.call, outcome, frozenset(job.request.fields[-1]))
+        except Exception as failure:
+            return Err(as_error(failure))
+        return outcome
+
+    def _without_secrets(self, packed: tuple[Packed, ...]) -> tuple[Packed, ...]:
+        """The host's environment never reaches the worker, not even its memory."""
+        latest = self._latest
+        if latest[0] is not packed:
+            now = ambient.capture()
+            path = [os.path.normpath(os.path.join(now.directory, entry)) for entry in map(str, now.path)]
+            state = now.directory, self._environment, path, now.log_levels, now.log_floor
+            latest = self._latest = packed, (pack(state), *packed[1:])
+        return latest[1]
+
+
+def _continuation(call: Call, outcome: Continue, reach: Reach) -> Continue:
+    is_redirect = isinstance(outcome, Redirect)
+    could_redirect = isinstance(call.target, str) and isinstance(innermost(outcome.target), Flow)
+    if not call.may_continue or (is_redirect and not could_redirect):
+        raise ActionExecutionError(
+            "the worker sent a continuation that its call cannot have", {"reason": "protocol"}
+        )
+    terms_of(call).check_continuing()
+    return type(outcome)(confined(outcome.target, reach), outcome.input)

@@ -1,0 +1,79 @@
+"""What the host itself checks of a sandboxed call's value, for each kind of target."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import importlib
+from typing import Any
+
+from jido_actors._action.action import Action, Runnable
+from jido_actors._action.machine import Call
+from jido_actors._action.results import Ok
+from jido_actors.errors import InvalidInputError
+from jido_actors.flow._schemas import SchemaCheck
+
+
+class Terms:
+    """For a target whose declared type the host does not know, since it has not loaded the code."""
+
+    checks_return_type = False
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.target = call.target  # What to send.
+
+    def check(self, success: Ok[Any]) -> Ok[Any]:
+        """Runs the validators of the host's own types. It may raise."""
+        return success
+
+    def check_continuing(self) -> None:
+        pass
+
+
+class ActionTerms(Terms):
+    checks_return_type = True
+
+    @functools.cached_property
+    def _action(self) -> Action[..., Any]:
+        return self.target if isinstance(self.target, Action) else Action(self.target)
+
+    def check(self, success: Ok[Any]) -> Ok[Any]:
+        return Ok(as_declared(self._action, success.value), success.extras)
+
+    def check_continuing(self) -> None:
+        """The next target's value would pass for this one's, so the return type has to allow for that."""
+        action = self._action
+        if action.schema.output is not None and not action.schema.may_continue:
+            raise InvalidInputError(
+                f"invalid output for {action.name}: in a sandbox, add `| jido.Continue` to its return type",
+                {"action": action.name, "phase": "output"},
+            )
+
+
+class _SchemaTerms(Terms):
+    def check(self, success: Ok[Any]) -> Ok[Any]:
+        """The host has the value itself, and a worker has shown that checking it comes to an end."""
+        return Ok(self.target.perform(self.call.input, None))
+
+
+# By the class of a Runnable. A package of ours with Runnables adds to it from its module `_sandboxed`.
+TERMS: dict[type, type[Terms]] = {SchemaCheck: _SchemaTerms}
+
+
+def terms_of(call: Call) -> Terms:
+    target = call.target
+    if isinstance(target, Action) or (callable(target) and not isinstance(target, Runnable)):
+        return ActionTerms(call)
+    if type(target) not in TERMS and type(target).__module__.startswith("jido_actors.workflow."):
+        importlib.import_module("jido_actors.workflow._sandboxed")
+    return TERMS.get(type(target), Terms)(call)
+
+
+def as_declared(action: Action[..., Any], value: Any) -> Any:
+    """Plain data as the Action's return type. It is not strict, since a model or an enum arrives as data."""
+    if action.schema.output is None:
+        return value
+    lenient = copy.copy(action.schema.output)
+    lenient.validate = functools.partial(lenient.validate, strict=False, by_name=True)
+    return lenient.check(value, action.name, "output")

@@ -1,0 +1,48 @@
+"""The template's wait for descriptors and times. It has no thread, so the template can fork."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import select
+from collections.abc import Callable
+from time import monotonic
+
+Callback = Callable[[], object]
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._watched: dict[int, Callback] = {}
+        self._alarms: list[tuple[float, int, Callback]] = []
+        self._order = itertools.count()
+
+    def watch(self, descriptor: int, callback: Callback, events: int = select.POLLIN) -> None:
+        """Descriptors that are ready together are served in the order in which they were first watched."""
+        self._watched[descriptor] = callback
+        self._poll.register(descriptor, events)
+
+    def unwatch(self, descriptor: int) -> None:
+        if self._watched.pop(descriptor, None) is not None:
+            self._poll.unregister(descriptor)
+
+    def call_later(self, seconds: float, callback: Callback) -> None:
+        heapq.heappush(self._alarms, (monotonic() + seconds, next(self._order), callback))
+
+    def turn(self) -> None:
+        alarms, watched = self._alarms, self._watched
+        pause = max(alarms[0][0] - monotonic(), 0.0) * 1000 if alarms else None
+        for descriptor, callback in [(ready, watched[ready]) for ready, _ in self._poll.poll(pause)]:
+            if watched.get(descriptor) is callback:  # An earlier callback may have closed it.
+                callback()
+        now = monotonic()
+        while alarms and alarms[0][0] <= now:
+            heapq.heappop(alarms)[2]()
+
+
+def is_ready(descriptor: int, events: int) -> int:
+    """The `poll` events that hold now."""
+    watch = select.poll()
+    watch.register(descriptor, events)
+    return sum(found for _, found in watch.poll(0))

@@ -1,0 +1,108 @@
+"""A sandboxed worker. It shuts itself in when its one call arrives, before it loads anything of that call."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator
+from io import BytesIO
+from typing import Any, NoReturn
+
+from jido_actors._action.results import Err, Outcome
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Library
+from jido_actors._wire.codec import register_type
+from jido_actors._wire.requests import from_field
+from jido_actors._worker import control
+from jido_actors._worker.grace import GracefulWorker
+from jido_actors._worker.perform import explained
+from jido_actors._worker.sandbox import files
+from jido_actors._worker.sandbox.packages import Packages
+from jido_actors._worker.sandbox.unconverted import Unconverted
+from jido_actors._worker.sandbox.warden import Cell
+from jido_actors._worker.worker import Worker, start_failure
+from jido_actors.errors import ConfigurationError, JidoError
+
+
+class _Library(Library):
+    is_checked_by_host = False
+
+    def load_target(self, *packed: Any) -> Any:
+        target = super().load_target(*packed)
+        return Unconverted(target) if self.is_checked_by_host else target
+
+
+class SandboxedWorker(GracefulWorker):
+    _plain = True
+
+    def __init__(self, cell: Cell, connection: int, tickets: int, settings: control.Settings) -> None:
+        super().__init__(connection, tickets, settings, None)
+        self._library: _Library = _Library()
+        self._cell = cell
+        self._private = ""
+        self._initializer: Any = None
+        try:
+            cell.enter()
+            self._ruleset = files.new_ruleset([*cell.warden.rules, files.writable(cell.folder)])
+        except OSError as failure:
+            self._failure = cannot_enforce(failure)
+        tempfile.tempdir = cell.folder
+        os.putenv("TMPDIR", cell.folder)  # For the programs that it starts.
+
+    def _take_on(self, ambient: Ambient) -> None:
+        self._private = ambient.directory
+        super()._take_on(dataclasses.replace(ambient, directory=self._cell.folder))
+
+    def _prepare(self) -> None:
+        self._surroundings.restore()
+        while self._new_types:
+            with contextlib.suppress(ImportError):  # What it cannot import, it cannot return either.
+                register_type(*self._library.load(*self._new_types.pop(0)))
+
+    def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
+        # It waits for the sandbox, which would not hold a thread or a process that it had started before.
+        self._initializer = initializer and from_field(initializer, blobs)
+        self._surroundings.restore()
+        super()._set_up(None, blobs)
+
+    def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
+        (fields, modules, self._library.is_checked_by_host, _), *limits = body
+        if not self._uplink.claim(first):
+            return
+        self._uplink.give_up_tickets()
+        if failure := self._shut_in(modules) or self._initialize():
+            self._answer(first, Err(failure), 0.0)
+        super()._call(first, (fields, *limits), blobs)
+
+    def _shut_in(self, modules: list[str]) -> JidoError | None:
+        warden = self._cell.warden
+        try:
+            self._surroundings.restore()
+            packages = Packages(set(modules) - warden.loaded, self._private)
+            with self._ruleset as ruleset:
+                files.allow_reading(ruleset, packages.paths)
+                ruleset.restrict()
+        except OSError as failure:
+            return cannot_enforce(failure)
+        packages.shelve()
+        for callback in control.once_sandboxed:
+            callback()
+        return None
+
+    def _initialize(self) -> JidoError | None:
+        try:
+            if self._initializer:
+                self._run_initializer(self._initializer)
+        except BaseException as failure:
+            return start_failure("the initializer", failure)
+        return None
+
+    def _answer(self, number: int, outcome: Outcome, began: float) -> NoReturn:
+        Worker._answer(self, number, outcome, began)
+        os._exit(0)
+
+
+def cannot_enforce(failure: BaseException) -> JidoError:
+    return explained(ConfigurationError, "the sandbox cannot be enforced", failure, option="sandbox")

@@ -1,0 +1,104 @@
+"""What a sandbox changes for a node: the host checks its updates again, and its directives cross as data."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Awaitable
+from types import CoroutineType
+from typing import Any
+
+from jido_actors._action.action import Runnable
+from jido_actors._action.context import Context
+from jido_actors._action.machine import Call
+from jido_actors._action.results import Ok
+from jido_actors._action.targets import is_model
+from jido_actors._supervisor.sandbox.terms import TERMS, Terms, as_declared
+from jido_actors._wire.codec import registrations
+from jido_actors._worker.sandbox.unconverted import Unconverted
+from jido_actors.errors import ConfigurationError, InvalidInputError
+from jido_actors.workflow._nodes import ECHO, ActionNode, FunctionNode, as_updates
+from jido_actors.workflow._signals import Directive, Emit, Stop
+
+_EMIT, _STOP = "jido.workflow.Emit", "jido.workflow.Stop"
+
+
+class _PlainNode(Runnable):
+    """Runs in the worker."""
+
+    def __init__(self, node: FunctionNode) -> None:
+        self.name = node.name
+        self._node = node
+
+    def perform(self, input: Any, context: Context) -> Any:
+        node = copy.copy(self._node)
+        if isinstance(node, ActionNode):
+            vars(node)["_checked"] = Unconverted(node._action).check_output
+        reply = node.perform(input, context)
+        return self._awaited(reply) if type(reply) is CoroutineType else self._plain(reply)
+
+    async def _awaited(self, reply: Awaitable[Any]) -> Any:
+        return self._plain(await reply)
+
+    def _plain(self, reply: Any) -> Any:
+        if not isinstance(reply, Ok) or reply.extras is None:
+            return reply
+        extras = reply.extras if isinstance(reply.extras, list | tuple) else [reply.extras]
+        return Ok(reply.value, [self._as_data(each) for each in extras])
+
+    def _as_data(self, extra: Any) -> Any:
+        if type(extra) in (Emit, Stop):
+            return (_EMIT, extra.message) if type(extra) is Emit else (_STOP,)
+        could_be_directive = (
+            isinstance(extra, Directive) or dataclasses.is_dataclass(extra) or is_model(extra)
+        )
+        if could_be_directive and all(cls is not type(extra) for cls, _, _ in registrations()):
+            raise ConfigurationError(
+                f"node {self.name} returned a {type(extra).__name__} in its extras, which would leave the"
+                " sandbox as plain data and reach no handler; call jido.register_type for it",
+                {"retry": False},
+            )
+        return extra
+
+
+class _NodeTerms(Terms):
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._node: FunctionNode = call.target
+        self.target = _PlainNode(call.target)
+
+    def check(self, success: Ok[Any]) -> Ok[Any]:
+        reply, extras = success.value, success.extras
+        match reply:
+            case dict():
+                reply = self._updates(reply)
+            case (tag, dict(updates)) if tag == ECHO:
+                reply = ECHO, self._updates(updates)
+        return Ok(reply, list(map(_from_data, extras)) if type(extras) is list else None)
+
+    def _updates(self, updates: dict[Any, Any]) -> dict[str, Any]:
+        node, key = self._node, self._node._output
+        if key is not None and list(updates) != [key]:
+            details = {"node": node.name, "phase": "output"}
+            raise InvalidInputError(f"node {node.name} may change only the key {key!r}", details)
+        value = updates if key is None else updates[key]
+        if isinstance(node, ActionNode):
+            try:
+                value = as_declared(node._action, value)
+            except InvalidInputError:
+                if key is not None or updates:
+                    raise
+                value = as_declared(node._action, None)  # That is sent as no updates.
+        return as_updates(node.name, value, key)
+
+
+def _from_data(extra: Any) -> Any:
+    match extra:
+        case (str(tag), message) if tag == _EMIT:
+            return Emit(message)
+        case (str(tag),) if tag == _STOP:
+            return Stop()
+    return extra
+
+
+TERMS.update({FunctionNode: _NodeTerms, ActionNode: _NodeTerms})
