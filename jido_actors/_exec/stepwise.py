@@ -162,7 +162,7 @@ class Execution:
                 ReadyUnit(work, unit.node.component, unit.frame.input, MappingProxyType(unit.frame.result))
                 for work, (unit, _) in self._listing().values()
             )
-        return Native(scheduler.flow, MappingProxyType(scheduler.root.child.result), ready)
+        return Native(scheduler.flow, MappingProxyType(scheduler.root.results), ready)
 
     def __repr__(self) -> str:
         return f"<Execution of {self._session.scheduler.flow.name}, revision {self._revision}: {self.status}>"

@@ -215,8 +215,8 @@ class Checker:
         if depth >= MAX_DEPTH:
             raise _TooDeep
         if cls is Operation:
-            operands = self._value(tuple(value.chain()), (path, f"${value.operator}"), depth)
-            return Operation(value.operator, operands)
+            operands = self._value(tuple(value._chain()), (path, f"${value._operator}"), depth)
+            return Operation(value._operator, operands)
         if cls is list or cls is tuple:
             return cls([self._value(item, (path, index), depth + 1) for index, item in enumerate(value)])
         if cls is dict or (isinstance(value, Mapping) and _holds_expression(value)):
@@ -226,11 +226,11 @@ class Checker:
         return cls(value) if cls is set or cls is bytearray else value
 
     def _reference(self, reference: Reference, path: Path) -> None:
-        source = reference.source
-        if source == "result" and not reference.keys:
+        source = reference._source
+        if source == "result" and not reference._keys:
             self._faults.add(path, "ref.result needs a component's name, as in ref.result['name']")
         elif source == "result":
-            self._depend(reference.keys[0], path)
+            self._depend(reference._keys[0], path)
         elif source in _HOMES and source not in self._sources:
             self._faults.add(path, f"ref.{source} is misplaced: it exists only in {_HOMES[source]}")
 
@@ -264,7 +264,7 @@ class Checker:
 
 
 def _is_result(value: object, name: str) -> bool:
-    return isinstance(value, Reference) and value.source == "result" and value.keys == (name,)
+    return isinstance(value, Reference) and value._source == "result" and value._keys == (name,)
 
 
 def _find_cycles(needs: list[tuple[int, ...]]) -> Iterator[tuple[list[int], bool]]:

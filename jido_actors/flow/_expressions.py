@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 SOURCES = ("input", "context", "result", "item", "index", "accumulator", "state", "body")
 
@@ -83,6 +83,12 @@ class Expression:
     def __format__(self, spec: str) -> NoReturn:
         self._refuse("join strings with +, or format them in a Step")
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            # Our own attributes are private, so that a slip such as `ref.item.source` ends here too.
+            raise AttributeError(f"an expression has no attribute {name!r}; go into it with [{name!r}]")
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("an expression cannot be changed")
 
@@ -93,58 +99,58 @@ class Expression:
 class Reference(Expression):
     """One of the `SOURCES`, and the keys that lead into it."""
 
-    __slots__ = ("keys", "source")
-    source: str
-    keys: tuple[Any, ...]
+    __slots__ = ("_keys", "_source")
+    _source: str
+    _keys: tuple[Any, ...]
 
     def __init__(self, source: str, keys: tuple[Any, ...] = ()) -> None:
-        object.__setattr__(self, "source", source)
-        object.__setattr__(self, "keys", keys)
+        object.__setattr__(self, "_source", source)
+        object.__setattr__(self, "_keys", keys)
 
     def __getitem__(self, key: Any) -> Expression:
         if is_key(key):
-            return Reference(self.source, (*self.keys, key))
+            return Reference(self._source, (*self._keys, key))
         return super().__getitem__(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reference, (self.source, self.keys)
+        return Reference, (self._source, self._keys)
 
     def __repr__(self) -> str:
-        return f"ref.{self.source}" + "".join(f"[{key!r}]" for key in self.keys)
+        return f"ref.{self._source}" + "".join(f"[{key!r}]" for key in self._keys)
 
 
 class Operation(Expression):
-    __slots__ = ("operands", "operator")
-    operator: str
-    operands: tuple[Any, ...]
+    __slots__ = ("_operands", "_operator")
+    _operator: str
+    _operands: tuple[Any, ...]
 
     def __init__(self, operator: str, operands: tuple[Any, ...]) -> None:
-        object.__setattr__(self, "operator", operator)
-        object.__setattr__(self, "operands", operands)
+        object.__setattr__(self, "_operator", operator)
+        object.__setattr__(self, "_operands", operands)
 
-    def chain(self) -> list[Any]:
+    def _chain(self) -> list[Any]:
         """The operands, with `(a + b) + c` read as `a + b + c`, so that a long sum is not a deep one."""
         backwards: list[Any] = []
         left: Any = self
-        while isinstance(left, Operation) and left.operator == self.operator and left.operator in CHAINED:
-            backwards += left.operands[:0:-1]
-            left = left.operands[0]
-        return [left, *reversed(backwards)] if backwards else list(self.operands)
+        while isinstance(left, Operation) and left._operator == self._operator and left._operator in CHAINED:
+            backwards += left._operands[:0:-1]
+            left = left._operands[0]
+        return [left, *reversed(backwards)] if backwards else list(self._operands)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Operation, (self.operator, tuple(self.chain()))
+        return Operation, (self._operator, tuple(self._chain()))
 
     def __repr__(self) -> str:
-        operands = self.chain()
+        operands = self._chain()
         shown = [f"({each!r})" if isinstance(each, Operation) else repr(each) for each in operands]
-        match self.operator:
+        match self._operator:
             case "not":
                 return f"~{shown[0]}"
             case "in":
                 return f"{shown[0]}.is_in({operands[1]!r})"
             case "get":
                 return f"{shown[0]}[{operands[1]!r}]"
-        return f" {(CHAINED | COMPARISONS)[self.operator]} ".join(shown)
+        return f" {(CHAINED | COMPARISONS)[self._operator]} ".join(shown)
 
 
 class References:

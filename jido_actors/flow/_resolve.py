@@ -112,7 +112,7 @@ def _dict(value: dict[Any, Any]) -> Resolver:
 
 
 def _reference(reference: Reference) -> Resolver:
-    source, keys = operator.attrgetter(reference.source), reference.keys
+    source, keys = operator.attrgetter(reference._source), reference._keys
     if not keys:
         return source
 
@@ -122,7 +122,7 @@ def _reference(reference: Reference) -> Resolver:
             for key in keys:
                 value = value[key] if type(value) is dict else _part(value, key)
         except LookupError:
-            raise _missing(reference, value, key, path=[reference.source, *keys]) from None
+            raise _missing(reference, value, key, path=[reference._source, *keys]) from None
         return value
 
     return resolve
@@ -160,10 +160,10 @@ def _missing(expression: Expression, holder: Any, key: Any, **details: Any) -> F
 
 
 def _operation(operation: Operation) -> Resolver:
-    name = operation.operator
+    name = operation._operator
     if name in ("and", "or", "not"):
-        return _logic(name, [condition(operand) for operand in operation.operands])
-    first, *rest = map(resolver, operation.operands)
+        return _logic(name, [condition(operand) for operand in operation._operands])
+    first, *rest = map(resolver, operation._operands)
     apply = _OPERATORS[name]
 
     def resolve(scope: Scope) -> Any:

@@ -159,7 +159,7 @@ class Scheduler(Machine):
         for node in frame.plan.first:
             self._make_ready(frame, node)
         if not frame.waiting:
-            frame.owner.on_children_done(self)
+            frame.owner.on_children_done(self, frame)
 
     def complete(self, unit: Unit, value: Any) -> None:
         if unit.span is not None:
@@ -171,7 +171,7 @@ class Scheduler(Machine):
             if not waiting[node.position]:
                 self._make_ready(frame, node)
         if len(frame.result) == len(waiting):
-            frame.owner.on_children_done(self)
+            frame.owner.on_children_done(self, frame)
 
     def fail(self, unit: Unit, error: JidoError, item: int | None) -> None:
         position = unit.position() if item is None else {"item_index": item}

@@ -47,10 +47,12 @@ class Frame(Scope):
     """One run of the root Flow or of a Subflow."""
 
     __slots__ = ("owner", "plan", "span", "waiting")
+    # A frame has its `owner` while its components run, and the owner has it as `child` before and after.
+    # With no cycle between them, the payloads are freed as soon as the run ends, however it ends.
+    owner: FlowUnit
 
-    def __init__(self, plan: Plan, owner: FlowUnit, span: Span | None) -> None:
+    def __init__(self, plan: Plan, span: Span | None) -> None:
         self.plan = plan
-        self.owner = owner
         self.span = span
         self.result = {}
         self.waiting = plan.need_counts.copy()  # For each component, how many results it still needs.
@@ -240,7 +242,7 @@ class FlowUnit(Unit):
 
     def enter(self, run: Scheduler, plan: Plan, input: Any) -> None:
         labels = {"name": plan.name, "flow": plan.name}
-        self.child = Frame(plan, self, run.open_span("jido.flow", self.span, labels) if run.tracing else None)
+        self.child = Frame(plan, run.open_span("jido.flow", self.span, labels) if run.tracing else None)
         try:
             # A copy, so that keys which the caller sets later do not reach a Flow that is under way.
             input = input if is_model(input) else dict(as_mapping(input))
@@ -248,14 +250,20 @@ class FlowUnit(Unit):
             raise InvalidExecutionError(error.message, {"flow": plan.name, "phase": "flow_input"}) from None
         self._check(run, input)
 
-    def on_children_done(self, run: Scheduler) -> None:
-        self.role = "output"
+    def on_children_done(self, run: Scheduler, frame: Frame) -> None:
+        del frame.owner
+        self.child, self.role = frame, "output"
+        self.await_output(run)
+
+    def await_output(self, run: Scheduler) -> None:
         run.ready[self] = None
 
     def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
         if self.role == "input":
-            self.child.input, self.child.context = value, run.context
-            run.open_frame(self.child)
+            frame = self.child
+            frame.input, frame.context, frame.owner = value, run.context, self
+            del self.child
+            run.open_frame(frame)
         else:
             run.close_span(self.child.span)
             self.leave(run, value)
@@ -274,14 +282,18 @@ class FlowUnit(Unit):
 class RootUnit(FlowUnit):
     """The ends of the outermost Flow. It is no component, so it is never ready work, and has no node."""
 
-    __slots__ = ()
+    __slots__ = ("results",)
+    results: dict[str, Any]
 
     def __init__(self) -> None:
         self.role = "input"
         self.span = None
 
-    def on_children_done(self, run: Scheduler) -> None:
-        self.role = "output"
+    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+        self.results = self.child.result
+        super().on_value(run, value, item)
+
+    def await_output(self, run: Scheduler) -> None:
         run.attempt(self, None, self.begin, run)
 
     def leave(self, run: Scheduler, output: Any) -> None:

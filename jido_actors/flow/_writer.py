@@ -69,10 +69,10 @@ class Writer:
     def _value(self, value: Any, path: Path) -> Any:
         cls = type(value)
         if cls is Reference:
-            return {"$ref": [value.source, *value.keys]}
+            return {"$ref": [value._source, *value._keys]}
         if cls is Operation:
-            tag = f"${value.operator}"
-            return {tag: self._items(value.operands, (path, tag))}
+            tag = f"${value._operator}"
+            return {tag: self._items(value._operands, (path, tag))}
         if cls is list:
             return self._items(value, path)
         if cls is tuple:

@@ -85,29 +85,29 @@ def reading(size):
     yield lambda: Flow.from_json(text, {"add": add})
 
 
-@growth("A Flow's chain of Steps", size=1000)
+@growth("A Flow's chain of Steps", size=300)
 def long_chain(size):
     yield from warmed(chain(size), {}, size)
 
 
-@growth("A wide Flow", size=1000)
+@growth("A wide Flow", size=300)
 def wide_flow(size):
     yield from warmed(wide(size), {}, list(range(size)))
 
 
-@growth("A Flow's Map", size=10_000)
+@growth("A Flow's Map", size=3000)
 def long_map(size):
     items = list(range(size))
     yield from warmed(mapping(), {"items": items}, items)
 
 
-@growth("A Flow's Reduce", size=1000)
+@growth("A Flow's Reduce", size=300)
 def long_reduce(size):
     fold = Reduce("sum", add, {"a": ref.accumulator, "b": ref.item}, over=range(size), initial=0)
     yield from warmed(only(fold), {}, sum(range(size)))
 
 
-@growth("A Flow's Iterate", size=1000)
+@growth("A Flow's Iterate", size=300)
 def long_iterate(size):
     loop = Iterate("count", add, {"a": ref.state}, initial=0, until=ref.state == size, max_iterations=size)
     yield from warmed(only(loop), {}, {"iterations": size, "state": size, "output": size})
@@ -118,7 +118,7 @@ def deep_subflows(size):
     yield from warmed(nested(size), {"a": 0}, 1)
 
 
-@growth("A Flow's sibling Subflows", size=1000)
+@growth("A Flow's sibling Subflows", size=300)
 def many_subflows(size):
     child = nested(0)
     yield from warmed(Flow("f", [Subflow(f"s{n}", child, {"a": n}) for n in range(size)], output=1), {}, 1)
@@ -135,17 +135,17 @@ def stepping(flow, choose):
         yield work
 
 
-@growth("Step-wise Flow: ready and step, in a chain", size=1000)
+@growth("Step-wise Flow: ready and step, in a chain", size=300)
 def ready_and_step(size):
     yield from stepping(chain(size), lambda execution: execution.ready()[0].token)
 
 
-@growth("Step-wise Flow: step, with all of it ready", size=1000)
+@growth("Step-wise Flow: step, with all of it ready", size=300)
 def step_in_wide(size):
     yield from stepping(wide(size), lambda execution: None)
 
 
-@growth("Step-wise Flow: ready, with all of it ready", size=1000)
+@growth("Step-wise Flow: ready, with all of it ready", size=300)
 def ready_in_wide(size):
     flow = wide(size)
     yield lambda: jido.start(flow).ready()

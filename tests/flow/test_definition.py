@@ -148,6 +148,12 @@ def test_an_expression_used_as_a_value_raises_with_a_hint(misuse, hint):
         misuse()
 
 
+@pytest.mark.parametrize("name", ["sku", "source", "keys"])
+def test_a_dot_in_place_of_brackets_raises_with_a_hint(name):
+    with pytest.raises(AttributeError, match=rf"go into it with \['{name}'\]"):
+        getattr(ref.item, name)
+
+
 def test_an_expression_shows_as_it_was_written():
     expression = ~((ref.input["a"] + 1 + 2 > 3) & ref.item[0].is_in([1]))
     assert repr(expression) == "~(((ref.input['a'] + 1 + 2) > 3) & (ref.item[0].is_in([1])))"

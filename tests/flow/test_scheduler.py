@@ -1,6 +1,8 @@
 """The scheduler, with each answer given by hand, so that every order of events can be forced."""
 
+import gc
 import tracemalloc
+import weakref
 
 import pydantic
 import pytest
@@ -208,6 +210,21 @@ def test_depth_is_no_obstacle():
     chain = [Step(f"s{n}", add, {"a": ref.result[f"s{n - 1}"] if n else 0}) for n in range(3000)]
     assert drive(Flow("f", chain[::-1], output=ref.result["s2999"])) == Ok(3000)
     assert len(drive(nested(3000), {"a": None}, tracing=True).error.details["node_path"]) == 3001
+
+
+@pytest.mark.parametrize("answers", [0, 1], ids=["abandoned", "finished"])
+def test_payloads_are_freed_without_the_garbage_collector(answers):
+    payload = Numbers(a=1)
+    watch = weakref.ref(payload)
+    gc.disable()
+    try:
+        driver = Driver(nested(2), payload)
+        for _ in range(answers):
+            driver.answer()
+        del driver, payload
+        assert watch() is None
+    finally:
+        gc.enable()
 
 
 def answer_twice(driver, call):
