@@ -1,0 +1,127 @@
+"""The server restarts or hangs, and connections break."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from jido_actors import wait
+from jido_actors.errors import RunConflictError, SaverError
+from jido_actors.workflow import Completed, Failed
+from tests.postgres.runs import NODES, once_free, stored_nodes, three_steps, visited
+from tests.postgres.server import sql
+from tests.support import eventually
+from tests.workflow.test_saver_contract import Writer
+
+DONE = Completed({"log": [f"after {name}" for name in NODES]}, "run", 3)
+
+
+@pytest.mark.parametrize("end", ["stop", "crash"])
+def test_a_run_goes_on_after_a_restart(postgres_server, saver, gate, processes, tmp_path, caplog, end):
+    handle = three_steps(saver, tmp_path / "effects", gate.path, processes).invoke_async({}, run_id="run")
+    node = gate.arrival()
+    getattr(postgres_server, end)()
+    caplog.clear()
+    node.release()
+    eventually(lambda: "connection failed" in caplog.text)  # The checkpoint has found the server down.
+    postgres_server.start()
+    assert wait(handle, 60) == DONE
+    assert visited(tmp_path / "effects") == stored_nodes(saver) == NODES
+
+
+def test_a_crash_loses_no_acknowledged_checkpoint(postgres_server, postgres_database, postgres_dsn, saver):
+    sql(postgres_dsn, f"ALTER DATABASE {postgres_database} SET synchronous_commit = off")
+    writer = Writer(saver, "run", {"log": []})
+    for n in range(30):
+        writer.step(grow={"log": [n]})
+    postgres_server.crash()
+    postgres_server.start()
+    assert saver.get("run").state == {"log": list(range(30))}
+    writer.end("completed")
+
+
+def test_busy_writers_ride_out_a_crash(postgres_server, saver):
+    counts, is_over = dict.fromkeys("abcd", 0), []
+
+    def write(name):
+        writer = Writer(saver, name, {"log": []})
+        while not is_over:
+            writer.step(grow={"log": [counts[name]]})
+            counts[name] += 1
+        writer.end("completed")
+
+    with ThreadPoolExecutor(4) as pool:
+        futures = [pool.submit(write, name) for name in counts]
+        try:
+            eventually(lambda: min(counts.values()) > 5)
+            postgres_server.crash()
+            postgres_server.start()
+        finally:
+            is_over.append(True)
+    assert [future.exception() for future in futures] == [None] * 4
+    assert {run.run_id: run.state["log"] for run in saver.runs()} == {
+        name: list(range(count)) for name, count in counts.items()
+    }
+
+
+@pytest.mark.parametrize("outage", ["down", "silent"])
+def test_a_long_outage_fails_the_call_and_leaves_the_run_recoverable(
+    postgres_server, postgres_store, gate, processes, tmp_path, outage
+):
+    with postgres_store(2) as saver:
+        handle = three_steps(saver, tmp_path / "effects", gate.path, processes).invoke_async({}, run_id="run")
+        node = gate.arrival()
+        if outage == "down":
+            postgres_server.crash()
+            node.release()
+            result = wait(handle, 60)
+            postgres_server.start()
+        else:
+            with postgres_server.frozen():
+                node.release()
+                result = wait(handle, 60)
+        assert isinstance(result, Failed) and isinstance(result.error, SaverError)
+        assert visited(tmp_path / "effects") == NODES[:2]
+        workflow = three_steps(saver, tmp_path / "effects", supervisor=processes)
+        assert once_free(lambda: workflow.recover("run")) == DONE
+        assert stored_nodes(saver) == NODES
+
+
+def test_a_connection_that_hangs_is_replaced_within_the_lease(open_saver, relay, processes, tmp_path):
+    trap = relay.trap(b"after second", "wait")
+    with open_saver(relay.dsn, 4) as saver:
+        assert three_steps(saver, tmp_path / "effects", None, processes).invoke({}, run_id="run") == DONE
+        assert trap.sprung.is_set() and visited(tmp_path / "effects") == stored_nodes(saver) == NODES
+
+
+@pytest.mark.parametrize(
+    "markers",
+    [[b"COMMIT"] * 3, [b"after first"] * 2, [b"after third"], [b"BEGIN"] * 2],
+    ids=["the tables' and the claim's", "a step's", "in the last transaction", "a beginning's"],
+)
+def test_a_lost_answer_is_not_applied_twice(open_saver, relay, processes, tmp_path, markers):
+    traps = [relay.trap(marker, "cut") for marker in markers]
+    with open_saver(relay.dsn) as saver:
+        assert three_steps(saver, tmp_path / "effects", None, processes).invoke({}, run_id="run") == DONE
+        assert all(trap.sprung.is_set() for trap in traps)
+        assert visited(tmp_path / "effects") == stored_nodes(saver) == NODES
+
+
+def test_every_kind_of_commit_may_lose_its_answer(open_saver, relay):
+    def unanswered(call, *args):
+        trap = relay.trap(b"COMMIT", "cut")
+        result = call(*args)
+        assert trap.sprung.is_set()
+        return result
+
+    with open_saver(relay.dsn) as saver:
+        Writer(saver, "old").end("completed")
+        unanswered(unanswered(Writer, saver, "run").pause, "?")
+        writer = unanswered(Writer.reading(saver, "run").take_over)
+        with pytest.raises(RunConflictError):
+            Writer.reading(saver, "run").take_over()
+        unanswered(writer.end, "completed")
+        kinds = [record.kind for record in saver.require("run").records]
+        assert kinds == ["start", "route", "pause", "recover"]
+        assert unanswered(saver.delete, "run") is True
+        assert unanswered(saver.prune, 0) == 1
+        assert saver.runs() == []
