@@ -9,8 +9,14 @@ import functools
 import pytest
 
 from jido_actors.workflow import MemorySaver, SqliteSaver
+from tests.postgres.fixtures import (  # noqa: F401
+    postgres_database,
+    postgres_dsn,
+    postgres_server,
+    postgres_store,
+)
 
-KINDS = ["memory", "sqlite"]
+KINDS = ["memory", "sqlite", "postgres"]
 ONE_PROCESS = {"memory"}
 
 
