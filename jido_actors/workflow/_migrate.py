@@ -28,9 +28,7 @@ def migration(run: Run, plan: Plan) -> Facts | None:
     if run.version == plan.version and run.shape != plan.shape:
         text = "was stored by a graph with other nodes or edges; raise the graph's version, and give migrate"
         raise conflict(run.run_id, "graph_changed", text)
-    if run.version == plan.version:
-        return None
-    if plan.migrate is None:
+    if run.version != plan.version and plan.migrate is None:
         text = f"has version {run.version!r} and the graph {plan.version!r}; give compile(migrate=...)"
         raise conflict(run.run_id, "version", text)
     for branch in run.walk():
@@ -38,6 +36,8 @@ def migration(run: Run, plan: Plan) -> Facts | None:
         if goes_on and node not in plan.nodes and node not in (START, END):
             text = f"goes on at the node {node!r}, which the graph no longer has; keep it, or abort the run"
             raise conflict(run.run_id, "next_node", text)
+    if run.version == plan.version:
+        return None
     return {
         "identity": (plan.version, plan.shape),
         "set": converted(run.run_id, plan, run.version, run.root.state),

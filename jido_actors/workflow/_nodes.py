@@ -13,11 +13,11 @@ from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any
 
-from jido_actors._action.action import Action, Runnable
+from jido_actors._action.action import Action
 from jido_actors._action.context import Context
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.shared import Shared
-from jido_actors._action.targets import Instruction, as_mapping, is_model
+from jido_actors._action.targets import Instruction, as_mapping, innermost, is_model
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._signals import Interrupt
 from jido_actors.workflow._state import State, StateView, copy_of, value_of
@@ -58,8 +58,11 @@ def interrupt(value: Any = None) -> Any:
     raise _Paused
 
 
-class FunctionNode(Runnable):
-    """A function of the state. An undo is one too."""
+class FunctionNode(Action[..., Any]):
+    """A function of the state. An undo is one too.
+
+    As an `Action`, it is sent to a worker once and kept there, unless its `function` may have changed.
+    """
 
     def __init__(
         self, name: str, function: Any, output: str | None, channels: frozenset[str], is_undo: bool = False
@@ -101,6 +104,9 @@ class FunctionNode(Runnable):
             return self.function(view, context)
         return self.function(view, **{self._context_name: context})
 
+    def check_output(self, value: Any) -> Any:
+        return value
+
     def _checked(self, value: Any) -> Any:
         return value
 
@@ -124,21 +130,30 @@ class ActionNode(FunctionNode):
     def __init__(
         self, name: str, target: Any, output: str | None, channels: frozenset[str], input: Any = None
     ) -> None:
-        action, self._params, self._context = Instruction(target).merged(None, {})
-        self._action: Action[..., Any] = action if isinstance(action, Action) else Action(action)
-        super().__init__(name, self._action.function, output, channels)
+        action, params, context = Instruction(target).merged(None, {})
+        action = action if isinstance(action, Action) else Action(action)
+        super().__init__(
+            name, Instruction(action, params, context) if params or context else action, output, channels
+        )
         self._input = input
-        self._keys = declared_keys(self._action.input) if self._action.input else _parameters(self.function)
+        self._keys = declared_keys(action.input) if action.input else _parameters(action.function)
+
+    @property
+    def _action(self) -> Action[..., Any]:
+        return innermost(self.function)  # type: ignore[no-any-return]
 
     def _call(self, view: StateView, context: Context) -> Any:
+        action = self._action
         if self._input is not None:
             input = self._input(view)
         else:
             keys = view._state if self._keys is None else self._keys
-            taken = self._action.schema._context_names
-            input = {key: view[key] for key in keys if key in view and key not in taken}
-        _, input, context._data = Instruction(None, self._params, self._context).merged(input, context._data)
-        return self._action.perform(input, context)
+            input = {
+                key: view[key] for key in keys if key in view and key not in action.schema._context_names
+            }
+        if isinstance(self.function, Instruction):
+            _, input, context._data = self.function.merged(input, context._data)
+        return action.perform(input, context)
 
     def _checked(self, value: Any) -> Any:
         return self._action.check_output(value)

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from jido_actors._action.machine import Call
-from jido_actors.errors import ActionExecutionError, JidoError
+from jido_actors._wire.codec import CodecError
+from jido_actors._wire.outcomes import cannot_cross
+from jido_actors.errors import ActionExecutionError, JidoError, RoutingError
 from jido_actors.workflow._channels import same
 from jido_actors.workflow._nodes import ECHO, PAUSE
 from jido_actors.workflow._plan import Node, Plan
@@ -62,6 +64,17 @@ def result_of(run: Run, error: JidoError | None = None, running: Iterable[Branch
     if pending := run.pending():
         return Interrupted(run.run_id, state, pending[0].value, pending[0].interrupt_id, pending)
     return Completed(state, run.run_id, run.executed)
+
+
+def as_error(fault: JidoError | CodecError) -> JidoError:
+    return fault if isinstance(fault, JidoError) else cannot_cross(fault)
+
+
+def missed_join(branch: Branch) -> RoutingError:
+    return RoutingError(
+        f"branch {branch.path} went from {branch.node} to END, past its join {branch.goal!r};"
+        " lead it to the join, or end the whole run with the Stop() directive"
+    )
 
 
 def _is_unchanged(state: State, key: str, new: Any) -> bool:

@@ -12,12 +12,13 @@ from jido_actors._action.machine import Call, Close, Command, Finish, Machine, M
 from jido_actors._action.results import Err, Outcome
 from jido_actors._worker.perform import explained
 from jido_actors.errors import ActionExecutionError, JidoError, RunTimeoutError, SaverError, WorkflowError
+from jido_actors.workflow._commands import Dispatch, Recall, Store
 from jido_actors.workflow._journal import StoredRun, restore
 from jido_actors.workflow._nodes import context_parameter
 from jido_actors.workflow._results import RunResult
 from jido_actors.workflow._run import Visit
 from jido_actors.workflow._state import copy_of
-from jido_actors.workflow._walker import Dispatch, Recall, Store, Walker
+from jido_actors.workflow._walker import Walker
 from jido_actors.workflow.savers.base import Claim, Saver
 
 T = TypeVar("T")
@@ -90,7 +91,8 @@ class Session(Machine):
             # No node starts now, but what was already said still counts, and spans that ended are closed.
             said = [each for each in others if type(each) not in (Call, Open) or _opens_run(each)]
             ended = [each for each in queue if _opens_run(each) or _closes_node(each)]
-            return [*said, *ended, *self._walker.abandon(error)]
+            unsent = [each for each in (*others, *queue) if type(each) is Call]
+            return [*said, *ended, *self._walker.abandon(error, unsent)]
         return others
 
     def _store(self, command: Store) -> None:

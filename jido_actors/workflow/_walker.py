@@ -1,11 +1,5 @@
 """The walker: it takes events, moves a `Run` through its graph, and returns commands. It does no I/O.
 
-Beside a machine's usual commands it has three of its own, which `Session` carries out:
-
-    Store     write to the saver. It always comes first, and if it fails, no later command is carried out
-    Dispatch  call a directive's handler; answered by `on_dispatched`
-    Recall    read the visits from before the run's snapshot; answered by `on_recalled`
-
 A branch is always in one of three places: `_ready`, `_busy` with one command, or at rest. When nothing is
 ready or busy, the run settles: it starts the next undo, or it finishes.
 """
@@ -13,17 +7,25 @@ ready or busy, the run settles: it starts the next undo, or it finishes.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from jido_actors._action.machine import Call, Close, Deadline, Finish, Open, Post, Timer
 from jido_actors._action.results import Err, Ok, Outcome
 from jido_actors._wire.codec import CodecError
-from jido_actors._wire.outcomes import cannot_cross
-from jido_actors.errors import ConfigurationError, JidoError, RoutingError, RunTimeoutError, WorkflowError
-from jido_actors.workflow._journal import Journal, Write
-from jido_actors.workflow._outcomes import changes_of, details_of, may_have_acted, read_reply, result_of
+from jido_actors.errors import ConfigurationError, JidoError, RunTimeoutError, WorkflowError
+from jido_actors.workflow._commands import Dispatch, Recall, Store
+from jido_actors.workflow._journal import Journal
+from jido_actors.workflow._outcomes import (
+    as_error,
+    changes_of,
+    details_of,
+    may_have_acted,
+    missed_join,
+    read_reply,
+    result_of,
+)
 from jido_actors.workflow._plan import Node, Plan, no_handler
 from jido_actors.workflow._results import RunResult
 from jido_actors.workflow._run import Branch, Run, Visit
@@ -31,23 +33,6 @@ from jido_actors.workflow._signals import END, Emit, Interrupt, Stop
 from jido_actors.workflow._spans import Spans
 from jido_actors.workflow._state import Facts
 from jido_actors.workflow._undo import state_for_undo, undos_left
-
-
-@dataclass(slots=True)
-class Store:
-    write: Write
-
-
-@dataclass(slots=True)
-class Dispatch:
-    handler: Callable[..., Any]
-    directive: Any
-    idempotency_key: str
-    branch: Branch
-
-
-class Recall:
-    pass
 
 
 @dataclass(slots=True)
@@ -144,8 +129,10 @@ class Walker:
             )
         return self._commands()
 
-    def abandon(self, error: JidoError) -> list[Any]:
+    def abandon(self, error: JidoError, unsent: Iterable[Call] = ()) -> list[Any]:
         """End the call, and leave the run as it was last stored."""
+        for call in unsent:
+            self._busy.pop(call.key[0], None)
         return self._closing(self.abandoned(error))
 
     def abandoned(self, error: JidoError) -> RunResult:
@@ -195,17 +182,18 @@ class Walker:
         if not isinstance(target, str):
             return self._apply("fork", branch, target)
         if target == END != branch.goal:
-            raise _missed_join(branch)
+            raise missed_join(branch)
         branch.next = target
         return None if self._journal is None else self._journal.route(branch)
 
     def _visit(self, branch: Branch) -> None:
         if branch.next == END:
-            raise _missed_join(branch)
+            raise missed_join(branch)
         node = self._plan.nodes[branch.next or ""]
         input = node.whole_input(branch.state) if node.whole else branch.state
         call = Call(node.target, input, self.context, (branch, node), timeout=node.timeout, whole=node.whole)
-        call.visit = {"idempotency_key": self.run.key(branch), "answers": branch.answers}
+        visit: Facts = {"idempotency_key": self.run.key(branch)}
+        call.visit = {**visit, "answers": branch.answers} if branch.answers else visit
         self._begin(call, branch.path)
 
     def _begin(self, call: Call, path: str) -> None:
@@ -243,7 +231,7 @@ class Walker:
                 self._apply("node", branch, facts)
                 self._ready.append(branch)
         except (JidoError, CodecError) as fault:
-            self._out += self._close(call, _as_error(fault))
+            self._out += self._close(call, as_error(fault))
             # It ran to its end, so it has had its effect, and another attempt would only repeat that.
             facts = {} if isinstance(updates, Interrupt) else {"refused": updates}
             return self._fail(branch, node.name, fault, facts)
@@ -271,7 +259,7 @@ class Walker:
     def _fail(
         self, branch: Branch, node: str, fault: JidoError | CodecError, facts: Facts | None = None
     ) -> None:
-        error = details_of(_as_error(fault), node)
+        error = details_of(as_error(fault), node)
         if branch is not self.run.undoer:
             facts = {**(facts or {}), "node": node, "error": error, "finishing": self._in_visits()}
             try:
@@ -400,14 +388,3 @@ class Walker:
     def _timeout_error(self) -> JidoError:
         details = {"run_id": self.run.run_id, "timeout": self._run_timeout}
         return RunTimeoutError(f"the run reached its run_timeout of {self._run_timeout:g} s", details)
-
-
-def _as_error(fault: JidoError | CodecError) -> JidoError:
-    return fault if isinstance(fault, JidoError) else cannot_cross(fault)
-
-
-def _missed_join(branch: Branch) -> RoutingError:
-    return RoutingError(
-        f"branch {branch.path} went from {branch.node} to END, past its join {branch.goal!r};"
-        " lead it to the join, or end the whole run with the Stop() directive"
-    )

@@ -4,9 +4,9 @@ import contextlib
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT
+
 _MAIN = "import pickle, sys; function, args = pickle.load(sys.stdin.buffer); function(*args)"
 
 

@@ -1,0 +1,31 @@
+"""The commands that a walker has beside those of every machine. `Session` carries them out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jido_actors.workflow._journal import Write
+from jido_actors.workflow._run import Branch
+
+
+@dataclass(slots=True)
+class Store:
+    """Write to the saver. It comes first in its list, and if it fails, no later command is carried out."""
+
+    write: Write
+
+
+@dataclass(slots=True)
+class Dispatch:
+    """Call a directive's handler. It is answered by `on_dispatched`."""
+
+    handler: Callable[..., Any]
+    directive: Any
+    idempotency_key: str
+    branch: Branch
+
+
+class Recall:
+    """Read the visits from before the run's snapshot. It is answered by `on_recalled`."""
