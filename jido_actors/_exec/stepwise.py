@@ -277,6 +277,9 @@ class _Stint(Machine):
     def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:
         return self._or_pause(self._scheduler.on_batch(batch, outcomes))
 
+    def on_cut(self, batch: Batch, kept: int) -> Sequence[Command]:
+        return self._or_pause(self._scheduler.on_cut(batch, kept))
+
     def on_timer(self, timer: Timer) -> Sequence[Command]:
         return self._or_pause(self._scheduler.on_timer(timer))
 

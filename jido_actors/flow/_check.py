@@ -99,7 +99,8 @@ class Checker:
         return positions
 
     def _schema(self, schema: object, path: Path) -> None:
-        is_type = isinstance(schema, type) or typing.get_origin(schema) or hasattr(schema, "__type_params__")
+        is_alias = type(schema).__name__ in ("TypeAliasType", "NewType")
+        is_type = isinstance(schema, type) or typing.get_origin(schema) or is_alias
         if not (schema is None or is_type or isinstance(schema, Sealed)):
             self._wrong(path, "a type, such as a pydantic model or a TypedDict", schema)
 

@@ -21,7 +21,17 @@ LARGEST_BATCH = 256
 
 
 class MapUnit(Unit):
-    __slots__ = ("_batch_size", "_collects", "_first", "_items", "_left", "_quick", "_results", "_waiting")
+    __slots__ = (
+        "_batch_size",
+        "_collects",
+        "_cuts",
+        "_first",
+        "_items",
+        "_left",
+        "_quick",
+        "_results",
+        "_waiting",
+    )
     first_role = "fan_out"
 
     def begin(self, run: Scheduler) -> None:
@@ -36,6 +46,7 @@ class MapUnit(Unit):
         self._first = 0  # The first of those, or -1.
         self._quick = 0  # How many single calls in a row were quick.
         self._batch_size = 1
+        self._cuts: dict[Batch, int] = {}  # For a batch that has given items back, how many it kept.
         self.role = "map_item" if self._left else "fan_in"
         run.ready[self] = None
 
@@ -61,13 +72,20 @@ class MapUnit(Unit):
 
     def on_batch(self, run: Scheduler, batch: Batch, outcomes: list[Outcome]) -> None:
         start = batch.key[1]
+        sent = self._cuts.pop(batch, len(batch.input))
         self._resize(len(batch.input), outcomes)
-        self._put_back(run, start + len(outcomes), start + len(batch.input))
+        self._put_back(run, start + len(outcomes), start + sent)
         for item, outcome in enumerate(outcomes, start):
             if isinstance(outcome, Ok):
                 self.on_value(run, outcome.value, item)
             else:
                 self.on_error(run, error_of(outcome), item)
+
+    def on_cut(self, run: Scheduler, batch: Batch, kept: int) -> None:
+        start, sent = batch.key[1], self._cuts.get(batch, len(batch.input))
+        self._cuts[batch] = min(kept, sent)
+        self._put_back(run, start + kept, start + sent)
+        self._batch_size, self._quick = 1, 0
 
     def on_value(self, run: Scheduler, value: Any, item: Any) -> None:
         self._store(run, {"status": "ok", "value": value} if self._collects else value, item)

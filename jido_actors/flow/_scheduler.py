@@ -98,6 +98,12 @@ class Scheduler(Machine):
             batch.key[0].on_batch(self, batch, outcomes)
         return self.advance()
 
+    def on_cut(self, batch: Batch, kept: int) -> Sequence[Command]:
+        """A running batch met a slow input, and will start none past the first `kept`. Others may."""
+        if batch in self.running:
+            batch.key[0].on_cut(self, batch, kept)
+        return self.advance()
+
     def on_timer(self, timer: Timer) -> Sequence[Command]:
         self._is_resting = False
         return self.advance()

@@ -312,6 +312,23 @@ def test_items_that_a_batch_did_not_start_go_next_and_batching_stops():
     assert driver.finish() == Ok([1 / n for n in range(1, 1001)])
 
 
+def test_items_behind_a_slow_one_go_on_without_it_and_run_once():
+    driver = batching(numbered(1000))
+    while type(driver.running[0]) is not Batch:
+        driver.answer()
+    slow = driver.running[0]
+    driver.take(driver.scheduler.on_cut(slow, 2))
+    before = len(driver.calls)
+    while len(driver.running) > 1:
+        driver.answer(1)
+    assert driver.calls[before].input == slow.input[2:]
+    before = len(driver.calls)
+    driver.answer(at_most=2)
+    assert driver.results == [Ok([1 / n for n in range(1, 1001)])]
+    assert len(driver.calls) == before
+    assert driver.scheduler.on_cut(slow, 1) == []
+
+
 def test_a_failure_withdraws_the_other_batches():
     items = numbered(2000)
     items[500]["n"] = 0
