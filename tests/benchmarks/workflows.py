@@ -60,7 +60,7 @@ def langgraph_loop(node, steps, checkpointer=None):
     options = {} if checkpointer is None else {"durability": "sync"}
 
     def run():
-        config = {"recursion_limit": steps + 10, "configurable": {"thread_id": next(threads)}}
+        config = {"recursion_limit": steps + 10, "configurable": {"thread_id": str(next(threads))}}
         _expect(app.invoke({"n": 0}, config, **options)["n"], steps)
 
     return run
