@@ -7,7 +7,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypedDict
 
 # Our own generator, so that a user's `random.seed` cannot make ids repeat.
 _random = random.Random()
@@ -19,13 +19,33 @@ def new_id(size: int) -> str:
     return _random.getrandbits(8 * size).to_bytes(size).hex()
 
 
+class Carrier(TypedDict):
+    """What OpenTelemetry needs of an execution, beyond its ids. It is plain enough for `marshal`."""
+
+    parent_id: str | None  # The span that the execution is inside.
+    is_remote: bool  # Whether that span came from a `traceparent`.
+    flags: int
+    state: list[tuple[str, str]]
+    baggage: dict[str, str]
+    epoch: int  # Unix time, in nanoseconds, at which the host's monotonic clock read zero.
+
+
 class Context(Mapping[str, Any]):
     """A read-only mapping of the caller's context, and the call's identity, deadline and progress channel.
 
     To call an Action directly in a test, make one: `Context({"user": "ada"})`.
     """
 
-    __slots__ = ("_data", "_deadline", "_emit", "_execution_id", "_span_id", "_trace_id", "_visit")
+    __slots__ = (
+        "_carrier",
+        "_data",
+        "_deadline",
+        "_emit",
+        "_execution_id",
+        "_span_id",
+        "_trace_id",
+        "_visit",
+    )
 
     def __init__(
         self,
@@ -36,6 +56,7 @@ class Context(Mapping[str, Any]):
         deadline: float | None = None,
         emit: Callable[[Any], None] | None = None,
         visit: Mapping[str, Any] | None = None,
+        carrier: Carrier | None = None,
     ) -> None:
         self._data = {} if data is None else data
         self._execution_id = execution_id or new_id(16)
@@ -44,6 +65,7 @@ class Context(Mapping[str, Any]):
         self._deadline = deadline  # On the monotonic clock.
         self._emit = emit
         self._visit = visit  # Set in a workflow node only.
+        self._carrier = carrier  # Set only while OpenTelemetry is instrumented.
 
     @property
     def execution_id(self) -> str:

@@ -71,7 +71,7 @@ class Driver:
         self, machine: Machine, supervisor: BaseSupervisor, trace: Trace, tracker: Tracker | None
     ) -> None:
         self.machine = machine
-        self.execution_id, self.trace_id, _ = trace
+        self.execution_id, self.trace_id, _, self.carrier = trace
         self.variables = contextvars.copy_context()
         self._supervisor = supervisor
         self._tracker = tracker

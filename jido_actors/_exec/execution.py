@@ -259,7 +259,7 @@ class _Nested(Execution):
     def __init__(self, outer: Execution, job: Job) -> None:
         call = job.call
         chain = Chain(call.target, call.input, call.context, DEFAULT_CONTINUATIONS, DEFAULT_CONCURRENCY)
-        trace = Trace(outer.execution_id, outer.trace_id, None)
+        trace = Trace(outer.execution_id, outer.trace_id, None, outer.carrier)
         super().__init__(chain, outer._supervisor, trace, outer._tracker and outer._tracker.nested(call.span))
         self._outer, self._job, self._backend, self.mailbox = outer, job, outer._backend, outer.mailbox
 

@@ -111,7 +111,10 @@ class Threaded(Backend):
         data = isolate(dict(call.context)) if call.context else None
         emit = _Emitter(job)
         span_id = None if call.span is None else call.span.id
-        context = Context(data, client.execution_id, client.trace_id, span_id, due, emit, isolate(call.visit))
+        visit = isolate(call.visit)
+        context = Context(
+            data, client.execution_id, client.trace_id, span_id, due, emit, visit, client.carrier
+        )
         job.started, job.began = True, began
         target = as_runnable(call.target)
         outcome = client.variables.copy().run(

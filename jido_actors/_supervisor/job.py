@@ -24,6 +24,7 @@ class Client(Protocol):
 
     execution_id: str
     trace_id: str
+    carrier: Any  # For OpenTelemetry, or None.
     variables: contextvars.Context  # The caller's.
     packing: Any  # For the backend: what it has packed for this execution so far.
     has_logged: bool

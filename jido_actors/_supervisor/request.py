@@ -75,6 +75,7 @@ def make_request(job: Job, runnable: Any) -> Request:
         client.execution_id,
         client.trace_id,
         call.span and call.span.id,
+        client.carrier,
     )
     needs = target.needs + input.needs + (context.needs if context else ()) + (visit.needs if visit else ())
     return Request(fields, blobs, needs, ambient, count or 1, hash(target.data), bool(count or blobs))

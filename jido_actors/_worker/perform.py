@@ -34,6 +34,10 @@ def perform(target: Runnable | str, input: Any, context: Context, may_continue: 
                 return perform(as_runnable(found), input, context, may_continue, wait)
             target = found if isinstance(found, Runnable) else as_action(found)
         current_context.set(context)
+        if context._carrier is not None and "opentelemetry.trace" in sys.modules:
+            from jido_actors._worker.tracing import join_trace
+
+            join_trace(context, context._carrier)
         returned = target.perform(input, context)
         if type(returned) is CoroutineType:
             returned = wait(returned)
@@ -77,7 +81,7 @@ def import_target(text: str) -> Any:
         raise explained(ConfigurationError, f"cannot import {text}", failure, target=text) from failure
     inner = innermost(found)
     if isinstance(found, str) or not (is_action(inner) or isinstance(inner, Flow)):
-        raise not_a_target(inner).with_details(target=text)
+        raise not_a_target(inner).with_details(target=text, found=type(inner).__name__)
     return found
 
 

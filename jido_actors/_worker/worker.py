@@ -117,7 +117,7 @@ class Worker:
 
     def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
         fields, deadline, limit = body
-        target, input, shared, visit, count, may_continue, execution, trace, span = fields
+        target, input, shared, visit, count, may_continue, execution, trace, span, carrier = fields
         target, input, shared = from_field(target, blobs), from_field(input, blobs), from_field(shared, blobs)
         visit = visit and from_field(visit, blobs)
         library = self._library
@@ -140,7 +140,7 @@ class Worker:
                 data = library.load(*shared) if shared[0] else None
                 emit = functools.partial(self._emit, number)
                 facts = visit and library.load(*visit)
-                context = Context(data, execution, trace, span, due, emit, facts)
+                context = Context(data, execution, trace, span, due, emit, facts, carrier)
             except BaseException as failure:
                 cls = ConfigurationError if role == "target" else InvalidInputError
                 outcome: Outcome = Err(explained(cls, f"the worker cannot load the {role}", failure))

@@ -7,9 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+from jido_actors._action.context import Carrier
 from jido_actors.errors import ConfigurationError
 
 logger = logging.getLogger("jido_actors")
@@ -25,6 +26,7 @@ class Event:
     name: str
     measurements: Mapping[str, float]
     metadata: Mapping[str, Any]
+    _carrier: Carrier | None = field(default=None, repr=False, compare=False)
 
 
 class Subscription:
@@ -37,6 +39,8 @@ class Subscription:
         self._stem = f"{prefix}." if prefix else ""
         self._is_attached = True
         self._stuck_calls = 0
+        # Given each new execution's `Trace` and context, it returns the `Trace` to use.
+        self._adopt: Callable[[Any, Mapping[str, Any]], Any] | None = None
 
     def detach(self) -> None:
         """No further call of the handler begins. May be repeated."""

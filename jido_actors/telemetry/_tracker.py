@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from jido_actors._action.context import current_context, new_id
+from jido_actors._action.context import Carrier, current_context, new_id
 from jido_actors._action.machine import Span
 from jido_actors.errors import JidoError
 from jido_actors.telemetry._delivery import Delivery
-from jido_actors.telemetry._subscriptions import Event, Subscription, in_handler, registry
+from jido_actors.telemetry._subscriptions import Event, Subscription, in_handler, logger, registry
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?"
@@ -26,13 +26,26 @@ class Trace(NamedTuple):
     execution_id: str
     trace_id: str
     parent_span_id: str | None
+    carrier: Carrier | None = None
 
 
 def new_trace(context: Mapping[str, Any]) -> Trace:
-    """The ids of a new execution: those of the Action that makes it, of a `traceparent`, or fresh ones."""
+    """The ids of a new execution. A subscription may move it into a trace of its own."""
+    trace = _own_trace(context)
+    for subscription in registry.subscriptions:
+        if subscription._adopt is not None:
+            try:
+                trace = subscription._adopt(trace, context)
+            except Exception:
+                logger.exception("the telemetry handler %r failed to start a trace", subscription.handler)
+    return trace
+
+
+def _own_trace(context: Mapping[str, Any]) -> Trace:
+    """The ids of the Action that makes the call, of a `traceparent`, or fresh ones."""
     outer = current_context.get()
     if outer is not None:
-        return Trace(outer.execution_id, outer.trace_id, outer.span_id)
+        return Trace(outer.execution_id, outer.trace_id, outer.span_id, outer._carrier)
     execution_id = new_id(16)
     header = context.get("traceparent") if context else None
     if isinstance(header, str) and (match := _TRACEPARENT.fullmatch(header.strip())):
@@ -115,7 +128,7 @@ class Tracker:
     def _emit(
         self, span: Span, event: str, measured: dict[str, float], more: Mapping[str, Any] | None
     ) -> None:
-        execution_id, trace_id, outer_span_id = self.trace
+        execution_id, trace_id, outer_span_id, carrier = self.trace
         metadata = {
             "execution_id": execution_id,
             "trace_id": trace_id,
@@ -125,7 +138,7 @@ class Tracker:
         }
         if more:
             metadata.update(more)
-        record = Event(f"{span.prefix}.{event}", measured, metadata)
+        record = Event(f"{span.prefix}.{event}", measured, metadata, carrier)
         if self._observer is not None:
             self._observer(record)
         if self.delivery is not None:
