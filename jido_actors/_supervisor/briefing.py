@@ -55,18 +55,18 @@ class Briefing:
         self._define(needs, out)
 
     def _define(self, needs: Iterable[Definition], out: list[Any]) -> None:
-        # A worker loads a definition only when it is used, so their order does not matter.
+        # Each goes after its own needs, since a worker links them up as they arrive.
         known = self._known
         missing = [need for need in needs if need.id not in known]
         while missing:
-            definition = missing.pop()
-            if definition.id not in known:
+            if earlier := [need for need in missing[-1].needs if need.id not in known]:
+                missing += earlier
+            elif (definition := missing.pop()).id not in known:
                 known[definition.id] = weakref.ref(definition, _Note(self._dropped, definition.id))
                 blobs: list[Any] = []
                 out += frames.frame(
                     frames.DEFINE, definition.id, marshal.dumps(to_field(definition, blobs)), blobs
                 )
-                missing += definition.needs
 
 
 class _Note:
