@@ -106,7 +106,7 @@ class MapUnit(Unit):
     def _admit_item(self, run: Scheduler, item: int) -> None:
         self._take(run, item, item + 1)
         self.frame.item, self.frame.index = self._items[item], item
-        self.call(run, self.node.target, item, item_index=item)
+        self.call(run, self.node.target, item, item_index=item, item_count=len(self._items))
 
     def _admit_batch(self, run: Scheduler, start: int) -> bool:
         # Towards the end, batches shrink, so that every slot has a share of what is left.

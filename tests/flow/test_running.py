@@ -289,7 +289,7 @@ def test_spans_nest_and_carry_their_metadata(supervisor, events):
         "  jido.flow.node flow=f node=choice kind=choice",
         "    jido.flow.target flow=f node=choice kind=choice target=echo option=only",
         "  jido.flow.node flow=f node=map kind=map",
-        "    jido.flow.map.item flow=f node=map kind=map target=echo item_index=0",
+        "    jido.flow.map.item flow=f node=map kind=map target=echo item_index=0 item_count=1",
         "  jido.flow.node flow=f node=reduce kind=reduce",
         "    jido.flow.reduce.item flow=f node=reduce kind=reduce target=echo item_index=0",
         "  jido.flow.node flow=f node=loop kind=iterate",
