@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from jido_actors._action.action import Runnable
 from jido_actors._action.targets import innermost, is_action
 from jido_actors.errors import InvalidGraphError
 from jido_actors.workflow._definition import Definition, Edge, NodeSpec, Options, Topology, reach
@@ -66,7 +67,9 @@ def _code(node: NodeSpec) -> Faults:
         yield f"a node is a function, an object with run(), an Action or a Flow, not {type(target).__name__}"
     elif not (node.runs_whole or node.is_action or _takes_state(target, is_undo=False)):
         yield "its function must take (state) or (state, context); for named inputs, make it a @jido.action"
-    if node.undo is not None and not (callable(node.undo) and _takes_state(node.undo, is_undo=True)):
+    if isinstance(node.undo, Runnable):
+        yield "compensate cannot be an Action; call it from a function of (state) or (state, context)"
+    elif node.undo is not None and not (callable(node.undo) and _takes_state(node.undo, is_undo=True)):
         yield "compensate must be a function of (state) or (state, context)"
     if node.input is not None:
         yield from _host_function("input", node.input)

@@ -42,10 +42,8 @@ def changes_of(plan: Plan, branch: Branch, updates: dict[str, Any], extras: Any)
 
 def may_have_acted(call: Call, error: JidoError) -> bool:
     """Whether an attempt was killed, crashed, or ran to its end and lost its result."""
-    lost_result = error.details.get("phase") == "output" or str(error.details.get("path")).startswith(
-        "result"
-    )
-    return call.in_doubt or lost_result
+    could_not_cross = isinstance(error, ActionExecutionError) and error.details.keys() >= {"path", "type"}
+    return call.in_doubt or could_not_cross or error.details.get("phase") in ("output", "flow_output")
 
 
 def details_of(error: JidoError, node: str) -> JidoError:

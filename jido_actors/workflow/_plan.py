@@ -105,10 +105,11 @@ class Plan:
     def route(self, source: str, state: State) -> str | Facts:
         """The node after `source`, or the facts of a fork. Raises a `JidoError` if there is neither."""
         for edge, fetch in self._edges[source]:
+            view = StateView(state, fetch)
             try:
                 if edge.chooser is not None:
-                    choice = edge.chooser(StateView(state, fetch))
-                elif edge.guard is None or edge.guard(StateView(state, fetch)):
+                    choice = edge.chooser(view)
+                elif edge.guard is None or edge.guard(view):
                     choice = edge.targets if edge.fans_out else edge.targets[0]
                 else:
                     continue
@@ -117,7 +118,7 @@ class Plan:
                 raise explained(RoutingError, what, fault, node=source) from fault
             if isinstance(choice, str) and choice in edge.targets:
                 return choice if type(choice) is str else edge.targets[edge.targets.index(choice)]
-            return self._fork(edge, choice if isinstance(choice, list | tuple) else [choice], state)
+            return self._fork(edge, choice if isinstance(choice, list | tuple) else [choice], state, view)
         raise RoutingError(
             f"no edge from {source} matches; end its edges with one that has no guard", {"node": source}
         )
@@ -135,7 +136,7 @@ class Plan:
                 raise no_handler(each)
         return found
 
-    def _fork(self, edge: Edge, choices: Any, state: State) -> Facts:
+    def _fork(self, edge: Edge, choices: Any, state: State, view: StateView) -> Facts:
         branches = []
         for choice in choices:
             name, updates = (choice.name, choice.updates) if isinstance(choice, Send) else (choice, {})
@@ -144,7 +145,7 @@ class Plan:
                 raise _misrouted(edge, f"{shown} is not one of its candidates {list(edge.targets)}")
             if not (isinstance(updates, Mapping) and all(isinstance(key, str) for key in updates)):
                 raise _misrouted(edge, "the updates of a Send must be a mapping with string keys")
-            own = self.channels.changes(state, updates) if updates else {}
+            own = self.channels.changes(state, _news(updates, view)) if updates else {}
             branches.append((edge.targets[edge.targets.index(name)], own))
         join = self._topology.join_for([name for name, _ in branches], edge.targets)
         if isinstance(join, str):
@@ -158,6 +159,13 @@ def no_handler(directive: object) -> JidoError:
         f"the directive {name} has no handler; add one with compile(directives={{{name}: handler}})",
         {"directive": name, "retry": False},
     )
+
+
+def _news(updates: Mapping[str, Any], view: StateView) -> Mapping[str, Any]:
+    """A `Send`'s updates, less what it only passes on from the state, which a channel would double."""
+    if view.listed and all(key in updates for key in view):
+        return {key: value for key, value in updates.items() if key not in view or value is not view[key]}
+    return {key: value for key, value in updates.items() if view.fetched.get(key, view) is not value}
 
 
 def _misrouted(edge: Edge, text: str) -> RoutingError:

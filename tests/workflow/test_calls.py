@@ -162,9 +162,9 @@ def test_a_node_that_changes_what_it_reads_changes_nothing(supervisor):
 def test_other_workers_can_read_a_value_that_grew_for_long(processes):
     graph = Graph("g").add_channel("log", operator.add).add_edge(START, "grow").add_edge("read", END)
     graph.add_node("grow", lambda state: {"log": [state["n"]], "n": state["n"] + 1})
-    graph.add_node("read", lambda state: {"sum": sum(state["log"])})
+    graph.add_node("read", lambda state: {"read": state["log"]})
     graph.add_edge("grow", "grow", when=lambda state: state["n"] < 3000).add_edge("grow", ["read"] * 3)
-    assert graph.compile(supervisor=processes).invoke({"n": 0}).unwrap()["sum"] == sum(range(3000))
+    assert graph.compile(supervisor=processes).invoke({"n": 0}).unwrap()["read"] == list(range(3000))
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import operator
 
 import pytest
 
+from jido_actors import action
 from jido_actors.errors import InvalidGraphError
 from jido_actors.workflow import END, START, Graph, Send
 from jido_actors.workflow._purity import only_reads
@@ -61,6 +62,7 @@ def test_every_fault_is_listed():
         (line(("a", "module:name")), "input="),
         (line(("a", "name")), "import string"),
         (line(("a", nothing, {"compensate": lambda: None})), "compensate"),
+        (line(("a", nothing, {"compensate": action(lambda amount: None)})), "cannot be an Action"),
         (line(("a", nothing, {"timeout": float("nan")})), "timeout"),
         (line(("a", nothing, {"max_attempts": 0})), "max_attempts"),
         (line(("a", nothing, {"retry_on": int})), "retry_on"),

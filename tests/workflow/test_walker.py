@@ -129,6 +129,11 @@ class TestState:
         run = driver(line(("a", lambda state: value)), failure_policy="retry")
         assert run.invoke().error.details["node"] == "a" and run.waits == []
 
+    @pytest.mark.parametrize("value", [3, {"f": print}])
+    def test_a_node_whose_result_is_lost_is_undone(self, value):
+        result = driver(line(undoable("a", lambda state: value))).invoke()
+        assert (result.in_doubt, result.state) == (["a"], {"log": ["undo a"]})
+
     def test_the_state_is_read_only(self):
         def assigns(state):
             state["n"] = 1
@@ -266,6 +271,13 @@ class TestBranches:
         steps = {entry.node: entry for entry in history(run)}
         assert (steps["y"].branch, steps["y"].parent_step) == ("0.1", steps["a"].step)
         assert steps["y"].state == {"log": ["a", "y"]}
+
+    @pytest.mark.parametrize("passed_on", [lambda s: {**s, "n": 1}, lambda s: {"log": s["log"], "n": 1}])
+    def test_a_send_that_passes_the_state_on_doubles_nothing(self, passed_on):
+        graph = Graph("g").add_channel("log", operator.add).add_channel("sum", operator.add)
+        graph.add_node("a", lambda state: {"saw": dict(state)}).add_edge("a", END)
+        graph.add_conditional_edge(START, lambda state: [Send("a", passed_on(state))], ["a"])
+        assert driver(graph).invoke({"log": ["x"], "sum": 2}).state["saw"] == {"log": ["x"], "sum": 2, "n": 1}
 
     def test_a_fan_out_in_a_loop(self):
         graph = Graph("g").add_channel("log", operator.add).add_node("a", logs("a")).add_node("b", logs("b"))

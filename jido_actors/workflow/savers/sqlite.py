@@ -38,7 +38,8 @@ class SqliteSaver(SqlSaver):
         self._claims_path = f"{self.path}-claims"
         self._connection: sqlite3.Connection | None = None  # Open only on a store that has its tables.
         self._mutex = threading.RLock()
-        _savers.add(self)
+        with _forking:
+            _savers.add(self)
         if os.path.exists(self.path):
             self._transact("read", lambda execute: None)
             self.close()  # A module that makes a saver is also imported by workers, which never use it.
