@@ -1,0 +1,7 @@
+"""`python -m jido_actors` is the `jido` command."""
+
+import sys
+
+from jido_actors.cli import main
+
+sys.exit(main())

@@ -1,0 +1,86 @@
+"""Any value that a worker or a checkpoint can give, as strict JSON."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import enum
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Mapping, Set
+from typing import Any
+
+from jido_actors._action.targets import is_model
+from jido_actors.errors import JidoError
+
+_LONGEST_NUMBER = 1 << 18  # In bits. The time that decimal digits take grows with the square.
+# What a terminal acts on, what reorders a line, and what UTF-8 cannot hold.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """`text` with its control characters spelled out, apart from tabs and line feeds."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def one_line(text: object) -> str:
+    return inert(str(text)).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return inert(json.dumps(_plain(value), ensure_ascii=False, indent=indent))
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case enum.Enum():
+            return _plain(value.value)
+        case None | str():
+            return value
+        case int():
+            return value if value.bit_length() <= _LONGEST_NUMBER else hex(value)
+        case float():
+            return value if math.isfinite(value) else json.dumps(value)
+        case Mapping():
+            return _plain_mapping(value)
+        case list() | tuple() | deque():
+            return list(map(_plain, value))
+        case Set():
+            return _sorted(list(map(_plain, value)))
+        case bytes() | bytearray():
+            return base64.b64encode(value).decode()
+    return _plain_object(value)
+
+
+def _plain_mapping(mapping: Mapping[Any, Any]) -> Any:
+    keys, values = list(map(_plain, mapping)), list(map(_plain, mapping.values()))
+    names = [key if isinstance(key, str) else json.dumps(key, ensure_ascii=False) for key in keys]
+    found = dict(zip(names, values, strict=True))
+    # Keys such as 1 and "1" have the same name, and neither may be lost.
+    return found if len(found) == len(keys) else list(zip(keys, values, strict=True))
+
+
+def _sorted(items: list[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=json.dumps)
+
+
+def _plain_object(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, JidoError):
+        return value.to_dict()
+    if is_model(value):
+        return _plain(value.root if value.__pydantic_root_model__ else dict(value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if type(value).__module__ == "numpy":
+        if value.dtype.kind in "mM":  # As Python's own, the finer ones would be bare numbers.
+            return value.astype(str).tolist()
+        listed = value.tolist()
+        return str(listed) if type(listed) is type(value) else _plain(listed)
+    return to_jsonable_python(value, fallback=str)
