@@ -51,7 +51,7 @@ class Edge:
     chooser: Any = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Join:
     target: str
     branches: tuple[str, ...]

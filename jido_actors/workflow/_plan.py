@@ -137,16 +137,16 @@ class Plan:
         return found
 
     def _fork(self, edge: Edge, choices: Any, state: State, view: StateView) -> Facts:
-        branches = []
+        branches, candidates = [], {name: name for name in edge.targets}
         for choice in choices:
             name, updates = (choice.name, choice.updates) if isinstance(choice, Send) else (choice, {})
-            if not (isinstance(name, str) and name in edge.targets):
+            if not (isinstance(name, str) and name in candidates):
                 shown = repr(name) if name is None or isinstance(name, str) else f"a {type(name).__name__}"
                 raise _misrouted(edge, f"{shown} is not one of its candidates {list(edge.targets)}")
             if not (isinstance(updates, Mapping) and all(isinstance(key, str) for key in updates)):
                 raise _misrouted(edge, "the updates of a Send must be a mapping with string keys")
             own = self.channels.changes(state, _news(updates, view)) if updates else {}
-            branches.append((edge.targets[edge.targets.index(name)], own))
+            branches.append((candidates[name], own))
         join = self._topology.join_for([name for name, _ in branches], edge.targets)
         if isinstance(join, str):
             raise _misrouted(edge, f"cannot fan out: {join}")
