@@ -83,7 +83,7 @@ class Action(Runnable, Generic[P, R_co]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = getattr(self, "__qualname__", "")
-        if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), name, None) is self:
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
         # As state, not arguments, since the function's globals may lead back to this Action.
         state = {key: value for key, value in vars(self).items() if key != "schema"}

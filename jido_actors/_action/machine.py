@@ -140,6 +140,10 @@ class Machine:
     def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:
         raise NotImplementedError
 
+    def on_cut(self, batch: Batch, kept: int) -> Sequence[Command]:
+        """A running batch met a slow input, and will start none past the first `kept`."""
+        return ()
+
     def on_timer(self, timer: Timer) -> Sequence[Command]:
         raise NotImplementedError
 

@@ -24,7 +24,8 @@ class Instruction:
     def merged(self, input: Any, context: Mapping[str, Any]) -> tuple[Any, Any, Mapping[str, Any]]:
         """The innermost target, with the input and context that it gets."""
         if self.params is not None:
-            input = {**as_mapping(self.params, "params"), **as_mapping(input)} if input else self.params
+            given = as_mapping(input)
+            input = {**as_mapping(self.params, "params"), **given} if given else self.params
         if self.context is not None:
             context = {**as_mapping(self.context, "context"), **context}
         if isinstance(self.target, Instruction):

@@ -61,9 +61,7 @@ class InlineActor(pykka.Actor):
         if isinstance(message, messages._ActorStop):
             self.retire()
             return self.on_killed()
-        if isinstance(message, messages.ProxyCall | messages.ProxyGetAttr | messages.ProxySetAttr):
-            raise TypeError(f"{type(self).__name__} takes no proxy messages")
-        return self.deliver(message)
+        raise TypeError(f"{self} takes no messages through its ActorRef, since they name no sender")
 
     @staticmethod
     def _create_actor_inbox() -> Any:

@@ -61,6 +61,9 @@ class Chain(Machine):
         assert self._flow is not None
         return self._through(self._flow.on_batch(batch, outcomes))
 
+    def on_cut(self, batch: Batch, kept: int) -> Sequence[Command]:
+        return () if self._flow is None else self._through(self._flow.on_cut(batch, kept))
+
     def on_timer(self, timer: Timer) -> Sequence[Command]:
         assert self._flow is not None
         return self._through(self._flow.on_timer(timer))

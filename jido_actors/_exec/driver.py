@@ -123,6 +123,9 @@ class Driver:
         elif not self._jobs:
             self._wind_up()
 
+    def job_cut(self, job: Job, kept: int) -> None:
+        self._post(lambda batch: () if self._is_ending else self.machine.on_cut(batch, kept), job.call)
+
     def job_progress(self, job: Job, payload: bytes, done: Callable[[], object]) -> None:
         self._progress_count += 1
         self._progress_bytes += len(payload) + OVERHEAD

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from jido_actors._action.machine import Command, Finish, Machine
 from jido_actors._action.results import Err
 from jido_actors._actors.inline import InlineActor
-from jido_actors._actors.reactor import reactor
+from jido_actors._actors.reactor import Alarm, reactor
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, Chain
 from jido_actors._exec.driver import Driver
 from jido_actors._exec.owner import Owner
@@ -111,8 +111,6 @@ class Execution(Driver, InlineActor):
             if kind is Watch:
                 self.state.watch(message.wake)
                 return False
-        elif kind is not Finish and kind is not Abort and kind is not Expire:
-            raise TypeError("an execution takes messages through its handle only")
         if self._is_ending:
             return False
         self._cause, self._is_ending = message, True
@@ -225,6 +223,7 @@ class _Window:
         self._delivery = None if execution._tracker is None else execution._tracker.delivery
         self._publish = [functools.partial(execution._publish, result)]  # Whoever pops it calls it.
         self._awaited = {"log", "telemetry"}
+        self._alarm: Alarm | None = None  # It may ring before the next line has stored it.
         self._alarm = reactor.call_at(monotonic() + WINDOW, self._shut)
         if execution.has_logged:
             log_relay.put(b"", functools.partial(self._caught_up, "log"))
@@ -245,7 +244,8 @@ class _Window:
             publish = self._publish.pop()
         except IndexError:
             return
-        reactor.cancel(self._alarm)
+        if self._alarm is not None:
+            reactor.cancel(self._alarm)
         if self._delivery is not None:
             self._delivery.deliver(Stop())
         publish()

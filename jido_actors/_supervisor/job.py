@@ -36,6 +36,9 @@ class Client(Protocol):
     def job_progress(self, job: Job, payload: bytes, done: Callable[[], object]) -> None:
         """Call `done` once the value is passed on. A worker that gets too far ahead is made to wait."""
 
+    def job_cut(self, job: Job, kept: int) -> None:
+        """A batch that is still running will start only its first `kept` inputs."""
+
     def job_ended(self, job: Job) -> None:
         """May be called more than once."""
 

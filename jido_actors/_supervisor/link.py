@@ -252,6 +252,8 @@ class Link(Lifecycle):
         elif shipment.end - shipment.due > 1 and waited >= _STALL:
             self._home.speeds.note(job.request.kind, False)
             self._take_back()
+            if job.request.size > 1 and job in shipment.jobs:
+                self._tell(job.client.job_cut, job, len(job.replies) + shipment.end - shipment.due)
         if self.state is SERVING and shipment.jobs:
             self._watch_running()
 

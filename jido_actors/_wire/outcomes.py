@@ -32,7 +32,7 @@ def encode_outcome(outcome: Outcome, blobs: list[Any] | None, plain: bool = Fals
         parts = {role: _target_to_data(outcome.target), "input": outcome.input}
         return frames.OUTCOME, encode(parts, blobs, root="result", plain=plain)
     except (CodecError, PackError) as failure:
-        error = cannot_cross(failure)
+        error = cannot_cross(_with_plain_path(outcome, failure, plain))
     except JidoError as failure:
         error = failure
     if blobs:
@@ -60,6 +60,20 @@ def encode_progress(value: Any, plain: bool = False) -> bytes:
 
 def cannot_cross(failure: CodecError | PackError, cls: type[JidoError] = ActionExecutionError) -> JidoError:
     return cls(str(failure), {"path": failure.path, "type": failure.type_name, "retry": False})
+
+
+def _with_plain_path(
+    outcome: Outcome, failure: CodecError | PackError, plain: bool
+) -> CodecError | PackError:
+    """The same failure, with a path that leaves out how the outcome's parts are wrapped."""
+    if isinstance(outcome, Ok) and outcome.extras is None:
+        return failure
+    for root, field in (("result", "value"), ("extras", "extras"), ("input", "input")):
+        try:
+            encode(getattr(outcome, field, None), [], root=root, plain=plain)
+        except CodecError as alone:
+            return alone
+    return failure
 
 
 def _outcome_from_data(data: Any, unknown: Any) -> Outcome:

@@ -128,21 +128,22 @@ class Worker:
             began = monotonic()
             self._running = number
             due = deadline if limit is None else min(began + limit, deadline or began + limit)
-            role = "target"
+            role = "surroundings"
             try:
                 self._prepare()
-                runnable = library.load_target(*target)
                 role = "input"
                 if count and inputs is None:
                     inputs = library.load_each(*input)
                 value = library.load(*input) if inputs is None else next(inputs)
                 role = "context"
-                data = library.load(*shared) if shared[0] else None
+                data = library.load(*shared, copy=bool(count)) if shared[0] else None
                 emit = functools.partial(self._emit, number)
-                facts = visit and library.load(*visit)
+                facts = visit and library.load(*visit, copy=bool(count))
+                role = "target"  # Last, since it has the newest values of any globals that they share.
+                runnable = library.load_target(*target)
                 context = Context(data, execution, trace, span, due, emit, facts, carrier)
             except BaseException as failure:
-                cls = ConfigurationError if role == "target" else InvalidInputError
+                cls = InvalidInputError if role in ("input", "context") else ConfigurationError
                 outcome: Outcome = Err(explained(cls, f"the worker cannot load the {role}", failure))
             else:
                 run = contextvars.copy_context().run
