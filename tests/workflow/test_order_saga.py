@@ -8,7 +8,9 @@ from tests.support import ROOT, output_of, start_python
 @pytest.fixture
 def command(tmp_path):
     def run(*arguments):
-        return output_of(start_python(ROOT / "examples/order_saga.py", *arguments, cwd=tmp_path)).splitlines()
+        # Unbuffered, `print` writes a line and its end apart, and two branches' lines can run together.
+        options = {"cwd": tmp_path, "env": {"PYTHONUNBUFFERED": ""}}
+        return output_of(start_python(ROOT / "examples/order_saga.py", *arguments, **options)).splitlines()
 
     return run
 
