@@ -1,0 +1,49 @@
+"""What a driver and its nodes tell each other: tuples of plain data, whose first item is one of these kinds.
+
+No message holds a reading of a clock. A time is always a number of seconds from, or before, its sending.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Any, Final, NamedTuple
+
+# To a node.
+RUN: Final = "run"  # number, cargo, the Action's name, seconds to the deadline, limit on running time
+KILL: Final = "kill"  # number
+WITHDRAW: Final = "withdraw"  # number
+REPAY: Final = "repay"  # debt
+CLOSE: Final = "close"
+# From a node. A debt is repaid once its message is passed on, and a worker with many debts is made to wait.
+BEGAN: Final = "began"  # number, seconds ago
+PROGRESS: Final = "progress"  # number, payload, debt
+LOG: Final = "log"  # payload, debt
+PRINTED: Final = "printed"  # 0 for stdout or 1 for stderr, bytes, debt
+ENDED: Final = "ended"  # number, and the fields of an `Ending`
+CLOSED: Final = "closed"
+
+Message = tuple[Any, ...]
+
+
+class Ending(NamedTuple):
+    replies: list[Any]  # Frames, with bytes for their blobs.
+    failure: bytes | None
+    was_killed: bool  # At the driver's request. The driver knows why.
+    started: bool
+    is_quick: bool
+    has_logged: bool
+    age: float | None  # Seconds since it was given to a worker.
+
+
+def with_blobs(frame: Any, convert: Callable[[Any], Any]) -> Any:
+    return (*frame[:-1], tuple(map(convert, frame[-1]))) if frame[-1] else frame
+
+
+def take_all(queue: SimpleQueue[Any], timeout: float | None = None) -> list[Any]:
+    """Wait for one item, and take the rest with it. So a batch grows for as long as the last one travels."""
+    try:
+        first = queue.get(timeout=timeout)
+    except Empty:
+        return []
+    return [first, *(queue.get() for _ in range(queue.qsize()))]

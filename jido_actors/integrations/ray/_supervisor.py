@@ -1,0 +1,43 @@
+"""The supervisor that users make."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from typing import Any
+
+from jido_actors._supervisor.job import Backend
+from jido_actors._supervisor.options import refusal
+from jido_actors._supervisor.pool import pack_initializer
+from jido_actors._supervisor.supervisors import Supervisor
+from jido_actors.integrations.ray import _session
+from jido_actors.integrations.ray._cluster import Cluster
+from jido_actors.integrations.ray._line import Outfit
+from jido_actors.integrations.ray._printing import routes
+
+
+class RaySupervisor(Supervisor):
+    """Runs each Action in a worker process on some node of a Ray cluster that is already running.
+
+    It uses this process's connection to Ray, if there is one. If not, it connects to `address`, by default
+    `RAY_ADDRESS` or the cluster on this machine. The other options are those of `Supervisor`,
+    and hold for each node, except that one queue, of at most `max_queued` calls, serves all nodes.
+    """
+
+    def __init__(self, max_workers: int | None = None, *, address: str | None = None, **options: Any) -> None:
+        if address is not None and (not isinstance(address, str) or address == "local"):
+            raise refusal("address", address, "the address of a running cluster, such as 'head:6379'")
+        super().__init__(max_workers, **options)
+        self._fits_workers = max_workers is None
+        _session.join(address)
+        self._first_places = _session.places()
+
+    def _make_backend(self) -> Backend:
+        _session.check()
+        options = dataclasses.replace(
+            self._options, initializer=None
+        )  # Ray is given none of the user's code.
+        outfit = Outfit(options, pack_initializer(self._options), routes(self._output))
+        cluster = Cluster(outfit, self._output, self._first_places, self._fits_workers)
+        weakref.finalize(self, cluster.abandon).atexit = False
+        return cluster

@@ -1,0 +1,29 @@
+"""A pytest plugin for the run inside the namespace: the cluster, and which tests run on it."""
+
+import pytest
+
+from jido_actors.integrations.ray import RaySupervisor
+from tests.ray.nodes import two_nodes
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cluster():
+    with two_nodes() as nodes:
+        yield nodes
+
+
+@pytest.fixture(scope="session")
+def ray(cluster):
+    """What the `supervisor` fixture gives in this run."""
+    with RaySupervisor() as supervisor:
+        yield supervisor
+
+
+def pytest_collection_modifyitems(config, items):
+    kept = [item for item in items if item.path.parent.name == "inside" or _takes_each_supervisor(item)]
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
+
+
+def _takes_each_supervisor(item):
+    return hasattr(item, "callspec") and item.callspec.params.get("supervisor") == "ray"
