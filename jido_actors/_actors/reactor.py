@@ -88,12 +88,11 @@ class Reactor:
 
     def watch(self, connection: socket.socket, old: int, new: int, callback: Callable[[int], object]) -> None:
         """Change which `selectors` events of `connection` lead to `callback(events)`."""
-        if not old:
+        if old:
+            with contextlib.suppress(KeyError):  # Ctrl-C cut the last change short.
+                self._selector.unregister(connection)
+        if new:
             self._selector.register(connection, new, callback)
-        elif new:
-            self._selector.modify(connection, new, callback)
-        else:
-            self._selector.unregister(connection)
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

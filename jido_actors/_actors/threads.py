@@ -66,8 +66,8 @@ class Threads:
                 self._is_one_coming = True
                 bell.release()
                 return
-            self._is_one_coming = True
             reactor.call_soon(self._start_thread)  # There, no signal can cut the start short.
+            self._is_one_coming = True
 
     def _start_thread(self) -> None:
         try:
@@ -79,7 +79,8 @@ class Threads:
         bell = threading.Lock()
         bell.acquire()
         while True:
-            self._is_one_coming = False
+            with self._lock:
+                self._is_one_coming = False
             while self._run_one(bell):
                 pass
             if not bell.acquire(timeout=_IDLE_SECONDS):

@@ -46,13 +46,13 @@ class Owner:
 class _Lifeline:
     """Only the thread's own storage refers to it, so it is dropped when the thread ends."""
 
-    def __init__(self) -> None:
-        self.owner = Owner()
+    owner: Owner
 
     def __del__(self) -> None:
+        owner = getattr(self, "owner", None)
         # A fork drops the other threads' storage too, but their executions are the parent's.
-        if self.owner.running and not sys.is_finalizing() and self.owner.pid == os.getpid():
-            borrow(self.owner._cancel_all)
+        if owner is not None and owner.running and not sys.is_finalizing() and owner.pid == os.getpid():
+            borrow(owner._cancel_all)
 
 
 _local = threading.local()
@@ -62,7 +62,8 @@ def current_owner() -> Owner:
     try:
         lifeline: _Lifeline = _local.lifeline
     except AttributeError:
-        lifeline = _local.lifeline = _Lifeline()
+        owner, lifeline = Owner(), _Lifeline()
+        lifeline.owner, _local.lifeline = owner, lifeline
     return lifeline.owner
 
 

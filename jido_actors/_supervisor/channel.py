@@ -105,5 +105,6 @@ class Channel:
     def _update(self) -> None:
         wanted = (EVENT_READ if self.is_listening else 0) | (EVENT_WRITE if self._outbox else 0)
         if wanted != self._watched:
-            reactor.watch(self._connection, self._watched, wanted, self._on_ready)
+            old, self._watched = self._watched, -1  # Unknown, until the change is made.
+            reactor.watch(self._connection, old, wanted, self._on_ready)
             self._watched = wanted

@@ -65,7 +65,7 @@ class Lifecycle:
     ) -> None:
         self._roster = roster
         self._options = options
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # Unlike a plain lock, it knows who has it.
         self._channel = Channel(connection, options.max_message_size, self._on_ready)
         self._pid: int | None = None
         self._pidfd: int | None = None

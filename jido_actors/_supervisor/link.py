@@ -60,16 +60,19 @@ class Link(Lifecycle):
 
     def ship(self, jobs: list[Job], inputs: int, *, attend: bool = False, alone: bool = False) -> bool:
         """Send jobs to a free link. With `attend`, read the reply on this thread if it comes at once."""
-        if not self._lock.acquire(timeout=MOMENT):
-            reactor.call_soon(self._step, self._offer)
-            return False
         try:
+            if not self._lock.acquire(timeout=MOMENT):
+                reactor.call_soon(self._step, self._offer)
+                return False
             if self.state is not SERVING:
                 return False
             self._ship(jobs, inputs, attend, alone)
             news, self._news = self._news, []
         finally:
-            self._lock.release()
+            try:  # noqa: SIM105 - Ctrl-C may have come just before or just after the lock was taken.
+                self._lock.release()
+            except RuntimeError:
+                pass
         for tell in news:
             tell()
         return True

@@ -1,0 +1,1 @@
+"""What only worker processes can do, or can get wrong."""

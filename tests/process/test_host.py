@@ -1,0 +1,265 @@
+"""Each test here is a whole program, as a user would run it."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support import is_alive, output_of, run_script, start_script, wait_for_exit
+
+
+def test_a_script_needs_no_main_guard_and_runs_as_last_defined(tmp_path):
+    script = """
+        import multiprocessing, pydantic
+        import jido_actors as jido
+
+        print("top")
+        RATE = 2
+
+        class Quote(pydantic.BaseModel):
+            cents: int
+
+        @jido.action
+        def price(quote: Quote) -> Quote:
+            return Quote(cents=quote.cents * RATE)
+
+        assert jido.run(price, {"quote": Quote(cents=1)}).unwrap() == Quote(cents=2)
+        RATE = 3
+        assert jido.run(price, {"quote": {"cents": 1}}).unwrap() == Quote(cents=3)
+
+        @jido.action
+        def price(quote):
+            return -quote
+
+        def spread():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.map(price, [1])
+
+        print(jido.run(price, {"quote": 1}), jido.run(spread))
+    """
+    assert run_script(tmp_path, script) == "top\nOk(-1) Ok([-1])\n"
+
+
+def test_the_hosts_signals_start_method_and_stdin_are_left_alone(tmp_path):
+    script = """
+        import multiprocessing, signal, sys
+        before = [signal.getsignal(number) for number in range(1, 32)]
+        import jido_actors as jido
+
+        print(jido.run(lambda: sys.stdin.read()), sys.stdin.read())
+        assert before == [signal.getsignal(number) for number in range(1, 32)]
+        assert multiprocessing.get_start_method(allow_none=True) is None
+        assert "pydantic" not in sys.modules
+    """
+    (tmp_path / "typed").write_text("mine")
+    with open(tmp_path / "typed") as typed:
+        assert run_script(tmp_path, script, stdin=typed) == "Ok('') mine\n"
+
+
+@pytest.mark.parametrize("call", ["jido.run(pause, input)", "jido.wait(jido.run_async(pause, input), None)"])
+def test_ctrl_c_stops_the_call_and_leaves_the_runtime_usable(tmp_path, gate, call):
+    script = f"""
+        import os, signal, sys
+        import jido_actors as jido
+        from tests.support import pause
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        worker = jido.run(lambda: os.getpid()).unwrap()
+        input = dict(path=sys.argv[1])
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(os.path.exists(f"/proc/{{worker}}"), jido.run(lambda: 1))
+    """
+    host = start_script(tmp_path, script, gate.path, start_new_session=True)
+    gate.arrival()
+    os.killpg(host.pid, signal.SIGINT)
+    assert output_of(host) == "False Ok(1)\n"
+
+
+@pytest.mark.parametrize(
+    "call", ["jido.run(echo, input, timeout=60)", "jido.wait(jido.run_async(echo, input), 60)"]
+)
+@pytest.mark.parametrize("kind", ["Supervisor(1)", "InProcessSupervisor()"])
+def test_ctrl_c_at_any_point_of_a_call_leaves_the_runtime_usable(tmp_path, call, kind):
+    """A profile function raises wherever a signal handler could run: at each call, and after each return."""
+    script = f"""
+        import itertools, sys
+        import jido_actors as jido
+        from tests.support import eventually
+
+        def echo(n):
+            return n
+
+        def interrupt_at(point):
+            left = itertools.count(point, -1)
+            def profile(frame, event, _):
+                if event in ("call", "c_return") and next(left) == 0:
+                    raise KeyboardInterrupt
+            return profile
+
+        with jido.{kind} as supervisor, supervisor.as_default():
+            for point in range(400):
+                input = dict(n=point)
+                assert jido.run(echo, input, timeout=10) == jido.Ok(point), point
+                try:
+                    sys.setprofile(interrupt_at(point))
+                    result = {call}
+                    sys.setprofile(None)
+                    assert result == jido.Ok(point), (point, result)
+                except KeyboardInterrupt:
+                    pass
+            eventually(lambda: not supervisor._wards)
+    """
+    assert run_script(tmp_path, script) == ""
+
+
+@pytest.mark.parametrize("has_forked", [False, True])
+def test_nothing_outlives_a_host_that_is_killed(tmp_path, gate, has_forked):
+    script = f"""
+        import ctypes, os, sys
+        import jido_actors as jido
+        from tests.process.misdeeds import breed, family
+        from tests.support import pause
+
+        print(jido.run(family).unwrap(), flush=True)
+        # A fork from C runs no hooks, so it keeps every socket open.
+        if {has_forked} and ctypes.PyDLL(None).fork() == 0:
+            pause(sys.argv[1], "fork")
+            os._exit(0)
+        jido.run(breed, dict(path=sys.argv[1]))
+    """
+    with start_script(tmp_path, script, gate.path) as host:
+        family = json.loads(host.stdout.readline())
+        visitors = gate.arrivals(3 + has_forked)
+        host.kill()
+    for process in [*family, visitors["child"].pid, visitors["orphan"].pid]:
+        wait_for_exit(process)
+
+
+def test_a_forked_host_gets_its_own_runtime_and_leaves_the_parents_alone(tmp_path, gate):
+    script = """
+        import os, sys, warnings
+        import jido_actors as jido
+        from tests.process.misdeeds import pid
+        from tests.support import pause
+
+        warnings.filterwarnings("ignore", ".*multi-threaded.*")
+        own = jido.Supervisor(1)
+        worker = jido.run(pid, supervisor=own).unwrap()
+        handle = jido.run_async(pause, dict(path=sys.argv[1]))
+        if (child := os.fork()) == 0:
+            try:
+                jido.wait(handle)
+            except jido.errors.InvalidHandleError:
+                print(jido.run(pid, supervisor=own).unwrap() != worker, bool(jido.run(pid)))
+            sys.exit(0)
+        os.waitpid(child, 0)
+        print("child gone", flush=True)
+        print(jido.wait(handle, None), jido.run(pid, supervisor=own).unwrap() == worker)
+    """
+    host = start_script(tmp_path, script, gate.path)
+    assert [host.stdout.readline(), host.stdout.readline()] == ["True True\n", "child gone\n"]
+    gate.arrival().release()
+    assert output_of(host) == "Ok(None) True\n"
+
+
+@pytest.mark.parametrize("supervisor_class", ["Supervisor", "InProcessSupervisor"])
+def test_the_interpreter_exits_with_its_own_code_while_work_runs(tmp_path, gate, supervisor_class):
+    script = f"""
+        import sys
+        import jido_actors as jido
+        from tests.support import pause
+
+        jido.run_async(pause, dict(path=sys.argv[1]), supervisor=jido.{supervisor_class}())
+        sys.stdin.read()
+        sys.exit(5)
+    """
+    host = start_script(tmp_path, script, gate.path, stdin=subprocess.PIPE)
+    worker = gate.arrival().pid
+    assert output_of(host, code=5) == ""
+    assert not is_alive(worker)
+
+
+def test_a_signal_handler_may_stop_the_supervisor_under_a_call(tmp_path, gate):
+    script = """
+        import signal, sys
+        import jido_actors as jido
+        from tests.support import pause
+
+        supervisor = jido.Supervisor()
+        signal.signal(signal.SIGTERM, lambda *_: supervisor.stop())
+        print(jido.run(pause, dict(path=sys.argv[1]), supervisor=supervisor).error.details["reason"])
+    """
+    host = start_script(tmp_path, script, gate.path)
+    gate.arrival()
+    host.terminate()
+    assert output_of(host) == "supervisor_stopped\n"
+
+
+def test_running_out_of_descriptors_gives_a_clear_error_and_passes(tmp_path):
+    script = """
+        import os, resource
+        import jido_actors as jido
+        from tests.plugins import add
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        errors = set()
+        for spare in range(16):
+            with jido.Supervisor() as supervisor:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (100, hard))
+                hoard = []
+                try:
+                    while True:
+                        hoard.append(os.dup(0))
+                except OSError:
+                    for _ in range(spare):
+                        os.close(hoard.pop())
+                result = jido.run(add, dict(a=1), supervisor=supervisor)
+                errors.add("ok" if result else (result.error.retryable, "open files" in result.error.message))
+                for descriptor in hoard:
+                    os.close(descriptor)
+                assert spare % 5 or jido.run(add, dict(a=1), supervisor=supervisor)
+        assert errors == {"ok", (True, True)}, errors
+    """
+    assert run_script(tmp_path, script) == ""
+
+
+def test_a_refused_fork_gives_a_clear_error_and_passes(tmp_path):
+    (tmp_path / "no_forks.py").write_text(
+        "import errno, os\nfork = os.fork\n"
+        "def refusing():\n"
+        "    if os.path.exists('full'):\n"
+        "        raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))\n"
+        "    return fork()\n"
+        "os.fork = refusing\n"
+    )
+    script = """
+        import pathlib
+        import jido_actors as jido
+
+        with jido.Supervisor(preload=["no_forks"]) as supervisor, supervisor.as_default():
+            pathlib.Path("full").touch()
+            error = jido.run(lambda: 1).error
+            pathlib.Path("full").unlink()
+            print(error.message, error.retryable, jido.run(lambda: 1))
+    """
+    assert run_script(tmp_path, script).endswith("temporarily unavailable True Ok(1)\n")
+
+
+def test_descriptors_above_1023_and_closed_standard_streams_work(tmp_path):
+    script = """
+        import os, resource
+        import jido_actors as jido
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        hoard = [os.dup(0) for _ in range(1100)]
+        assert jido.run(lambda: 1) == jido.Ok(1)
+        os.close(0)
+        os.close(1)
+        assert jido.run(lambda: print("nowhere"), supervisor=jido.Supervisor()) == jido.Ok(None)
+        os._exit(0)
+    """
+    assert run_script(tmp_path, script) == ""

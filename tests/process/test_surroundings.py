@@ -1,0 +1,208 @@
+import functools
+import logging
+import multiprocessing
+import os
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy
+import pytest
+
+import jido_actors as jido
+from jido_actors import Context, Ok, errors
+from jido_actors._exec import execution
+from tests.plugins import add, double
+from tests.process.misdeeds import pid
+from tests.support import eventually, pause
+
+log = logging.getLogger("app.tools")
+
+
+def surroundings():
+    return os.getcwd(), dict(os.environ), sys.path
+
+
+def test_each_call_sees_the_hosts_directory_environment_and_path(single, tmp_path, monkeypatch):
+    def meddle():
+        os.chdir("/")
+        os.environ["MEDDLED"] = os.environ.pop("PATH")
+        sys.path.clear()
+
+    assert jido.run(meddle)
+    assert jido.run(surroundings) == Ok(surroundings())
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FRESH", "1")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert jido.run(surroundings) == Ok(surroundings())
+
+
+def test_a_deleted_directory_does_not_stop_calls(single, tmp_path, monkeypatch):
+    assert jido.run(pid)
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert jido.run(add, {"a": 1}) == Ok(2)
+
+
+def test_the_host_never_imports_an_import_string(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not jido.run("late_plugin:make")
+    (tmp_path / "late_plugin.py").write_text(
+        "import pydantic\nclass Quote(pydantic.BaseModel):\n    cents: int\ndef make() -> Quote:\n    return {'cents': 5}"
+    )
+    assert jido.run("late_plugin:make") == Ok({"cents": 5})
+    assert jido.describe("late_plugin:make").output_schema["title"] == "Quote"
+    assert "late_plugin" not in sys.modules
+
+
+def test_closures_are_seen_as_they_are_at_the_call_and_caches_stay_warm(single):
+    items = [1]
+
+    @functools.cache
+    def client():
+        return os.urandom(8)
+
+    def look():
+        items.append("changed in the worker")
+        return len(items), client()
+
+    first = jido.run(look).unwrap()
+    items.append(2)
+    assert (first[0], jido.run(look).unwrap()) == (2, (3, first[1]))
+
+
+def test_input_that_cannot_be_sent_names_its_path():
+    error = jido.run(lambda job: None, {"job": {"lock": threading.Lock()}}).error
+    assert (type(error), error.details["path"]) == (errors.InvalidInputError, "input['job']['lock']")
+
+
+@pytest.mark.parametrize("size", [65_535, 65_536, 5_000_000])
+def test_large_values_go_there_and_back(size):
+    blob = os.urandom(size)
+    array = numpy.frombuffer(blob, "u1").copy()
+    echoed = jido.run(lambda **parts: parts, {"blob": blob, "array": array, "text": blob.hex()}).unwrap()
+    assert (echoed["blob"], echoed["array"].tobytes(), echoed["text"]) == (blob, blob, blob.hex())
+    assert echoed["array"].flags.writeable
+
+
+def test_an_action_may_use_subprocess_and_stop_its_child():
+    def use():
+        with subprocess.Popen(["sleep", "100"]) as child:
+            child.terminate()
+        return subprocess.check_output(["echo", "hi"]), child.returncode
+
+    assert jido.run(use) == Ok((b"hi\n", -15))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_an_action_may_use_multiprocessing(method):
+    def use():
+        with multiprocessing.get_context(method).Pool(2) as pool:
+            return pool.map(double, [1, 2])
+
+    assert jido.run(use) == Ok([2, 4])
+
+
+def test_an_actions_fork_cannot_answer_for_it():
+    def forks():
+        child = os.fork()
+        return child and os.waitpid(child, 0) and "parent"
+
+    assert jido.run(forks) == Ok("parent")
+
+
+def test_calls_work_from_many_threads_that_come_and_go():
+    with jido.Supervisor(3) as supervisor:
+        for _ in range(2):
+            with ThreadPoolExecutor(8) as threads:
+                results = threads.map(lambda n: jido.run(add, {"a": n}, supervisor=supervisor), range(500))
+                assert list(results) == [Ok(n + 1) for n in range(500)]
+
+
+def test_workers_hold_none_of_the_hosts_sockets():
+    with socket.socket(socket.AF_UNIX) as private, jido.Supervisor() as supervisor:
+        private.set_inheritable(True)
+        worker = jido.run(pid, supervisor=supervisor).unwrap()
+        held = [os.readlink(entry) for entry in os.scandir(f"/proc/{worker}/fd")]
+        assert f"socket:[{os.fstat(private.fileno()).st_ino}]" not in held
+        assert sum(name.startswith("socket:") for name in held) == 1
+
+
+def test_print_follows_the_hosts_stdout(single, capfd):
+    jido.run(lambda: print("one", end=""))
+    assert capfd.readouterr().out == "one"
+
+
+def test_log_records_reach_the_host_at_the_hosts_levels(single, caplog):
+    def chatter():
+        log.debug("quiet")
+        log.info("%s of %d", "one", 2, extra={"user": "ada", "odd": object()})
+        try:
+            raise KeyError("key")
+        except KeyError:
+            log.exception("failed")
+
+    jido.run(chatter)
+    assert caplog.messages == ["failed"]
+    assert "KeyError: 'key'" in caplog.text
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "app"):
+        jido.run(chatter)
+    record = caplog.records[0]
+    assert caplog.messages == ["one of 2", "failed"]
+    assert (record.name, record.funcName, record.user, record.odd) == (
+        "app.tools",
+        "chatter",
+        "ada",
+        "<object>",
+    )
+    assert record.process == jido.run(pid).unwrap()
+
+
+def test_what_was_written_just_before_a_kill_arrives_once(single, caplog, capfd, gate):
+    def last_words(path):
+        log.warning("last words")
+        print("last line")
+        pause(path)
+
+    handle = jido.run_async(last_words, {"path": gate.path})
+    gate.arrival()
+    assert not jido.wait(handle, 0)
+    assert (caplog.messages, capfd.readouterr().out) == (["last words"], "last line\n")
+
+
+def test_a_handler_that_a_module_adds_on_import_gets_each_record_once(tmp_path, monkeypatch, caplog):
+    (tmp_path / "noisy.py").write_text(
+        "import logging\nlog = logging.getLogger('noisy')\n"
+        f"log.addHandler(logging.FileHandler({str(tmp_path / 'log')!r}))\ndef speak():\n    log.warning('once')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    noisy = __import__("noisy")
+    assert jido.run(noisy.speak)
+    noisy.log.handlers.pop().close()
+    assert ((tmp_path / "log").read_text(), caplog.messages) == ("once\n", ["once"])
+
+
+def test_a_stuck_log_handler_delays_no_result(monkeypatch):
+    release = threading.Event()
+    handler = logging.Handler()
+    handler.handle = lambda record: release.wait()
+    monkeypatch.setattr(execution, "WINDOW", 0.01)
+    monkeypatch.setattr(log, "handlers", [handler])
+    try:
+        assert [jido.run(lambda: log.error("stuck") or 1) for _ in range(3)] == [Ok(1)] * 3
+    finally:
+        release.set()
+
+
+def test_a_thread_that_outlives_its_call_can_log_but_not_emit(single, caplog, gate):
+    def linger(path, context: Context):
+        threading.Thread(target=lambda: (pause(path), context.emit(1), log.warning("late"))).start()
+
+    worker = jido.run(pid)
+    assert jido.run(linger, {"path": gate.path})
+    gate.arrival().release()
+    eventually(lambda: "late" in caplog.messages)
+    assert jido.run(pid) == worker
