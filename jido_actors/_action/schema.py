@@ -20,6 +20,7 @@ from typing_extensions import TypedDict
 
 from jido_actors._action.context import Context
 from jido_actors._action.results import Continue, Err, Ok
+from jido_actors._action.simple_types import simple_fields_validator, simple_validator
 from jido_actors._action.targets import as_mapping, is_model
 from jido_actors.errors import ConfigurationError, InvalidInputError
 
@@ -31,8 +32,16 @@ class Validator:
     """Checks values against one type. Its errors say where and why, and leave the values out."""
 
     def __init__(self, annotation: Any) -> None:
-        self.adapter = _adapter(annotation)
-        self.validate: Callable[..., Any] = self.adapter.validator.validate_python
+        self._annotation = annotation
+        validator = self._simple() or self.adapter.validator
+        self.validate: Callable[..., Any] = validator.validate_python
+
+    @functools.cached_property
+    def adapter(self) -> pydantic.TypeAdapter[Any]:
+        return _adapter(self._annotation)
+
+    def _simple(self) -> pydantic_core.SchemaValidator | None:
+        return simple_validator(self._annotation)
 
     def check(self, value: Any, name: str, phase: str) -> Any:
         try:
@@ -51,6 +60,24 @@ class Validator:
         return self.adapter.json_schema(mode=mode, schema_generator=_LenientJsonSchema)
 
 
+class _Arguments(Validator):
+    """Checks a mapping against a function's parameters."""
+
+    def __init__(self, name: str, parameters: list[Parameter]) -> None:
+        self._name, self._parameters = name, parameters
+        super().__init__(None)
+
+    @functools.cached_property
+    def adapter(self) -> pydantic.TypeAdapter[Any]:
+        return _adapter(_as_typed_dict(self._name, self._parameters))
+
+    def _simple(self) -> pydantic_core.SchemaValidator | None:
+        if any(p.kind == p.VAR_KEYWORD or isinstance(p.default, FieldInfo) for p in self._parameters):
+            return None
+        fields = {p.name: (p.annotation, p.default is p.empty) for p in self._parameters}
+        return simple_fields_validator(fields)
+
+
 class Schema:
     """How to call one function with a mapping, and what it must return."""
 
@@ -64,7 +91,7 @@ class Schema:
         if model is not None and not fields:
             raise ConfigurationError(f"{name} has input={model!r}, but no parameter to take it")
         self._model_name = None if model is None else fields[0].name
-        self._input = Validator(_as_typed_dict(name, fields) if model is None else model)
+        self._input = _Arguments(name, fields) if model is None else Validator(model)
         value_type = _value_type(returns)
         self.output = None if value_type is Any else Validator(value_type)
         self.may_continue = Continue in _alternatives(returns)

@@ -35,6 +35,8 @@ class Crew:
         self._pool = pool
         self._options = pool.options
         self._output = output
+        # With a process for each call, the next must be on its way while a spare is being used.
+        self._spares = 2 if pool.options.max_calls_per_worker == 1 else 1
         self._link_class = _link_class(pool.options)
         self._nursery: Nursery | None = None
         self._nurseries: list[Nursery] = []  # Also those that are on their way out.
@@ -55,8 +57,8 @@ class Crew:
                 self._spawn()
 
     def keep_spare(self) -> None:
-        if self._nursery is not None and not (self.idle or self.starting):
-            self.grow(1)
+        if self._nursery is not None:
+            self.grow(self._spares - len(self.idle) - len(self.starting))
 
     def discard(self, suspect: Link | None) -> None:
         """Kill a worker whose caller was interrupted, and any that the caller took and lost."""

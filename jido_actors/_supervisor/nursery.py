@@ -137,7 +137,7 @@ def _settings(options: Options) -> control.Settings:
         read, write = list(sandbox.read), list(sandbox.write)
         walls = {"read": read, "write": write, "network": sandbox.network, "private": current_directory()}
     limits = options.max_message_size, options.memory_limit, options.grace
-    return control.Settings(options.preload, *limits, walls)
+    return control.Settings(options.preload, *limits, options.max_calls_per_worker == 1, walls)
 
 
 def _new_scratch(undo: contextlib.ExitStack) -> str:

@@ -51,6 +51,7 @@ class Settings:
     max_message_size: int
     memory_limit: int | None = None
     grace: float = 0.0
+    is_single_use: bool = False
     sandbox: SandboxSettings | None = None
 
 

@@ -15,11 +15,10 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
 
-from jido_actors._worker import control, linux, signals, stdio
+from jido_actors._worker import control, linux, rehearsal, signals, stdio
 from jido_actors._worker.grace import GracefulWorker
 from jido_actors._worker.loop import Loop
 from jido_actors._worker.memory import Meter
-from jido_actors._worker.rehearsal import rehearse
 from jido_actors._worker.sweep import kill_group, sweep
 from jido_actors._worker.worker import Worker, start_failure
 from jido_actors.errors import JidoError
@@ -48,7 +47,7 @@ class Template:
         linux.adopt_orphans()
         stdio.write_lines_at_once()
         self._settings = control.Settings(**control.receive(connection)[0][1])
-        rehearse()
+        rehearsal.warm_up()
         ours = linux.open_descriptors()
         self._failure = _preload(self._settings.preload)
         # What the preloaded modules opened or started is theirs to keep.
@@ -146,8 +145,7 @@ class Template:
         kept = {0, 1, 2, connection, tickets, sys.stdin.fileno(), *self._preloads}
         if cell is None:
             _close_all_but(kept)
-            worker_class = GracefulWorker if self._settings.grace else Worker
-            worker_class(connection, tickets, self._settings, self._failure).serve()
+            _worker_class(self._settings)(connection, tickets, self._settings, self._failure).serve()
         from jido_actors._worker.sandbox.worker import SandboxedWorker
 
         _close_all_but({*kept, cell.warden.counter.fileno()})
@@ -174,6 +172,12 @@ class Template:
         if child.meter is not None:
             child.meter.close()
         child.process.close()
+
+
+def _worker_class(settings: control.Settings) -> type[Worker]:
+    if settings.is_single_use:
+        return rehearsal.SpareWorker
+    return GracefulWorker if settings.grace else Worker
 
 
 def _leave() -> None:

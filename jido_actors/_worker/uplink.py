@@ -42,6 +42,9 @@ class Uplink:
             self._reader.read(received)
         return received
 
+    def stays_quiet(self, seconds: float) -> bool:
+        return not self._arrivals.poll(seconds * 1000)
+
     def claim(self, number: int) -> bool:
         """Take the ticket for a call. Without it, the host has taken the call back, and it must not start."""
         if self._ticket < number:

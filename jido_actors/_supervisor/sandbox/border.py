@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +12,6 @@ from jido_actors._supervisor.job import Job
 from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.sandbox.reach import Reach, confined, reach_of
 from jido_actors._supervisor.sandbox.terms import terms_of
-from jido_actors._wire import ambient
-from jido_actors._wire.code import Packed, pack
 from jido_actors._worker.perform import as_error, explained
 from jido_actors.errors import ActionExecutionError, ConfigurationError
 from jido_actors.flow import Flow
@@ -26,10 +23,7 @@ if TYPE_CHECKING:
 class Border:
     def __init__(self, options: Options, make_request: Callable[[Job, Any], Request]) -> None:
         self._make_request = make_request
-        assert options.sandbox is not None
-        self._environment = {os.fsencode(key): os.fsencode(text) for key, text in options.sandbox.env.items()}
         self._initializer = options.initializer
-        self._latest: tuple[tuple[Packed, ...], tuple[Packed, ...]] = (), ()
 
     def request(self, job: Job) -> Request:
         """Raises `JidoError` if something cannot be sent."""
@@ -43,7 +37,7 @@ class Border:
                 ConfigurationError, "cannot tell which packages the call needs", failure
             ) from failure
         fields = request.fields, sorted(needed), terms.checks_return_type, sorted(reach)
-        return request._replace(fields=fields, ambient=self._without_secrets(request.ambient))
+        return request._replace(fields=fields)
 
     def admit(self, job: Job, outcome: Outcome) -> Outcome:
         """The outcome that a worker sent, if its call could have had it. This may run user code."""
@@ -55,16 +49,6 @@ class Border:
         except Exception as failure:
             return Err(as_error(failure))
         return outcome
-
-    def _without_secrets(self, packed: tuple[Packed, ...]) -> tuple[Packed, ...]:
-        """The host's environment never reaches the worker, not even its memory."""
-        latest = self._latest
-        if latest[0] is not packed:
-            now = ambient.capture()
-            path = [os.path.normpath(os.path.join(now.directory, entry)) for entry in map(str, now.path)]
-            state = now.directory, self._environment, path, now.log_levels, now.log_floor
-            latest = self._latest = packed, (pack(state), *packed[1:])
-        return latest[1]
 
 
 def _continuation(call: Call, outcome: Continue, reach: Reach) -> Continue:

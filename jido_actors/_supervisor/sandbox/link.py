@@ -2,15 +2,49 @@
 
 from __future__ import annotations
 
+import functools
+import io
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from jido_actors._supervisor.briefing import Briefing
 from jido_actors._supervisor.guarded import ANSWERS, GuardedLink
+from jido_actors._supervisor.sandbox.policy import Sandbox
 from jido_actors._wire import frames
+from jido_actors._wire.code import Definition, Library, Packed, pack
 from jido_actors._wire.frames import Frame, FrameError
+
+
+class _Discreet(Briefing):
+    """The host's environment never reaches the worker, not even its memory."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        super().__init__()
+        self._sandbox = sandbox
+
+    def _brief(self, ambient: tuple[Packed, ...], needs: Iterable[Definition], out: list[Any]) -> None:
+        super()._brief(_without_secrets(ambient, self._sandbox), needs, out)
+
+
+@functools.lru_cache(maxsize=8)
+def _without_secrets(ambient: tuple[Packed, ...], sandbox: Sandbox) -> tuple[Packed, ...]:
+    state, *types = ambient
+    directory, _, path, *rest = Library().load(state.data, [io.BytesIO(each) for each in state.buffers])
+    environment = {os.fsencode(name): os.fsencode(text) for name, text in sandbox.env.items()}
+    path = [os.path.normpath(os.path.join(directory, entry)) for entry in path if isinstance(entry, str)]
+    return pack((directory, environment, path, *rest)), *types
 
 
 class SandboxLink(GuardedLink):
     _received = 0
     _answer: Frame | None = None
     _has_exited = False
+
+    def set_up(self, initializer: Packed | None, ambient: tuple[Packed, ...]) -> None:
+        assert self._options.sandbox is not None
+        self._briefing = _Discreet(self._options.sandbox)
+        super().set_up(initializer, ambient)
 
     def _on_frame(self, frame: Frame) -> None:
         if self._answer is not None:

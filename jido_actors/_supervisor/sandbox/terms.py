@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
-from typing import Any
+import weakref
+from types import FunctionType
+from typing import Any, ClassVar
 
-from jido_actors._action.action import Action, Runnable
+from jido_actors._action.action import Action
 from jido_actors._action.machine import Call
 from jido_actors._action.results import Ok
 from jido_actors.errors import InvalidInputError
@@ -34,9 +36,15 @@ class Terms:
 class ActionTerms(Terms):
     checks_return_type = True
 
-    @functools.cached_property
-    def _action(self) -> Action[..., Any]:
-        return self.target if isinstance(self.target, Action) else Action(self.target)
+    # Quoted annotations may name local variables, which are to be seen only while the call is being made.
+    _local_names: ClassVar[weakref.WeakKeyDictionary[Any, dict[str, Any]]] = weakref.WeakKeyDictionary()
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        target = call.target
+        self._action: Action[..., Any] = target if isinstance(target, Action) else Action(target)
+        if type(target) is FunctionType:
+            self._action._local_names = self._local_names.setdefault(target, self._action._local_names)
 
     def check(self, success: Ok[Any]) -> Ok[Any]:
         return Ok(as_declared(self._action, success.value), success.extras)
@@ -63,11 +71,9 @@ TERMS: dict[type, type[Terms]] = {SchemaCheck: _SchemaTerms}
 
 def terms_of(call: Call) -> Terms:
     target = call.target
-    if isinstance(target, Action) or (callable(target) and not isinstance(target, Runnable)):
-        return ActionTerms(call)
     if type(target) not in TERMS and type(target).__module__.startswith("jido_actors.workflow."):
         importlib.import_module("jido_actors.workflow._sandboxed")
-    return TERMS.get(type(target), Terms)(call)
+    return TERMS.get(type(target), ActionTerms if callable(target) else Terms)(call)
 
 
 def as_declared(action: Action[..., Any], value: Any) -> Any:

@@ -7,7 +7,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import landlockpy
 from landlockpy import AccessFS, AccessNet, Ruleset, Scope
@@ -40,12 +40,12 @@ def require_landlock() -> None:
         raise OSError(f"it needs Landlock ABI {_LEAST_ABI} (Linux 6.12), and this kernel has {abi or 'none'}")
 
 
-def standing_rules(read: Sequence[str], write: Sequence[str], network: bool, loaded: list[str]) -> list[Rule]:
+def standing_rules(network: bool, loaded: list[str]) -> list[Rule]:
     """Those of every call. `loaded` is the code that the template runs."""
     given = [*_SYSTEM, *_installation(), *(_NETWORK if network else ()), *loaded]
     found = {os.path.realpath(path) for path in given if os.path.exists(path)}
     outermost = [path for path in sorted(found) if not is_within(path, found - {path})]
-    return [*map(readable, [*outermost, *read]), *map(writable, [os.devnull, *write])]
+    return [*map(readable, outermost), writable(os.devnull)]
 
 
 def readable(path: str) -> Rule:
@@ -69,6 +69,19 @@ def allow_reading(ruleset: Ruleset, paths: Iterable[str]) -> None:
     for path in paths:
         with contextlib.suppress(FileNotFoundError, PermissionError):
             ruleset.allow_path(*readable(path))
+
+
+def allow_listed(ruleset: Ruleset, paths: Iterable[str], rule: Callable[[str], Rule]) -> None:
+    """Each is a real path. An earlier call that could write above one may have put a link in its place."""
+    for path in paths:
+        descriptor = os.open(path, os.O_PATH)
+        try:
+            handle = f"/proc/self/fd/{descriptor}"
+            if os.readlink(handle) != path:
+                raise OSError(f"{path} has become a link to somewhere else")
+            ruleset.allow_path(*rule(handle))
+        finally:
+            os.close(descriptor)
 
 
 def is_within(path: str, roots: Iterable[str]) -> bool:

@@ -33,12 +33,12 @@ class Packages:
         self._shelves: dict[str, Shelf] = {}
         self.paths = [path for name in names for path in self._of_module(_find(name))]
 
-    def shelve(self) -> None:
-        """Once the sandbox is in force: leave the importer no listing that it made before."""
-        importlib.invalidate_caches()
-        for folder, shelf in self._shelves.items():
-            if not _can_list(folder):
-                sys.path_importer_cache[folder] = shelf
+    def shelve(self, listed: list[str]) -> None:
+        """Once the sandbox is in force. It replaces the listings that the importer made before."""
+        for folder in {*sys.path, *self._shelves}:
+            if _is_closed(folder):
+                shelf = sys.path_importer_cache[folder] = self._shelves.get(folder) or Shelf()
+                shelf.specs |= {spec.name: spec for spec in _listed_in(folder, listed)}
 
     def _of_module(self, spec: ModuleSpec | None) -> Iterator[str]:
         if spec is None:
@@ -52,7 +52,8 @@ class Packages:
                 spec, place
             )
             if not folders:
-                yield from filter(None, (place, spec.cached))
+                yield place
+                yield from [spec.cached] if spec.cached and not os.path.islink(spec.cached) else []
             elif is_within(self._private, [os.path.realpath(place)]):
                 yield from self._modules_in(spec, place)
             else:
@@ -89,9 +90,23 @@ def _as_found(spec: ModuleSpec, place: str) -> ModuleSpec:
     return portion
 
 
-def _can_list(folder: str) -> bool:
+def _listed_in(folder: str, listed: list[str]) -> Iterator[ModuleSpec]:
+    """The modules and packages among the listed paths that lie in `folder`, which is on the import path."""
+    real = os.path.realpath(folder) if listed and folder in sys.path else None
+    for path in listed:
+        parent, name = os.path.split(path)
+        if parent == real and os.path.isdir(path):
+            package = ModuleSpec(name, None)
+            package.submodule_search_locations = [path]
+            start = os.path.join(path, "__init__.py")
+            yield (os.path.isfile(start) and importlib.util.spec_from_file_location(name, start)) or package
+        elif parent == real and (spec := importlib.util.spec_from_file_location(name.split(".")[0], path)):
+            yield spec
+
+
+def _is_closed(folder: str) -> bool:
     try:
         os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-    except OSError:
-        return False
-    return True
+    except OSError as failure:
+        return isinstance(failure, PermissionError)
+    return False

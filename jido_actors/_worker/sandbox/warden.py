@@ -31,10 +31,10 @@ class Warden:
         self.preloads = preloads  # The descriptors that preloaded modules opened.
         self._folders = (f"{root}/{number}" for number in itertools.count())
         self._cells: dict[str, Cell] = {}
-        self.writable = settings["write"]
+        self.readable, self.writable = settings["read"], settings["write"]
         self.loaded = loaded_packages()
         code = Packages(self.loaded, settings["private"]).paths
-        self.rules = files.standing_rules(settings["read"], self.writable, settings["network"], code)
+        self.rules = files.standing_rules(settings["network"], code)
         self.filter = syscalls.WorkerFilter(settings["network"])
         # Each worker hands in its filter's listener here, and closes this before it runs any code of others.
         self._desk, self.counter = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

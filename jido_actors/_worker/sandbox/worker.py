@@ -16,13 +16,13 @@ from jido_actors._wire.code import Library
 from jido_actors._wire.codec import register_type
 from jido_actors._wire.requests import from_field
 from jido_actors._worker import control
-from jido_actors._worker.grace import GracefulWorker
 from jido_actors._worker.perform import explained
+from jido_actors._worker.rehearsal import SpareWorker
 from jido_actors._worker.sandbox import files
 from jido_actors._worker.sandbox.packages import Packages
 from jido_actors._worker.sandbox.unconverted import Unconverted
 from jido_actors._worker.sandbox.warden import Cell
-from jido_actors._worker.worker import Worker, start_failure
+from jido_actors._worker.worker import start_failure
 from jido_actors.errors import ConfigurationError, JidoError
 
 
@@ -34,7 +34,7 @@ class _Library(Library):
         return Unconverted(target) if self.is_checked_by_host else target
 
 
-class SandboxedWorker(GracefulWorker):
+class SandboxedWorker(SpareWorker):
     _plain = True
 
     def __init__(self, cell: Cell, connection: int, tickets: int, settings: control.Settings) -> None:
@@ -67,6 +67,11 @@ class SandboxedWorker(GracefulWorker):
         self._surroundings.restore()
         super()._set_up(None, blobs)
 
+    def _rehearse(self) -> None:
+        super()._rehearse()
+        with files.new_ruleset([]) as ruleset:
+            files.allow_reading(ruleset, Packages(["wsgiref"], self._private).paths)
+
     def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
         (fields, modules, self._library.is_checked_by_host, _), *limits = body
         if not self._uplink.claim(first):
@@ -83,10 +88,12 @@ class SandboxedWorker(GracefulWorker):
             packages = Packages(set(modules) - warden.loaded, self._private)
             with self._ruleset as ruleset:
                 files.allow_reading(ruleset, packages.paths)
+                files.allow_listed(ruleset, warden.readable, files.readable)
+                files.allow_listed(ruleset, warden.writable, files.writable)
                 ruleset.restrict()
         except OSError as failure:
             return cannot_enforce(failure)
-        packages.shelve()
+        packages.shelve([*warden.readable, *warden.writable])
         for callback in control.once_sandboxed:
             callback()
         return None
@@ -100,7 +107,7 @@ class SandboxedWorker(GracefulWorker):
         return None
 
     def _answer(self, number: int, outcome: Outcome, began: float) -> NoReturn:
-        Worker._answer(self, number, outcome, began)
+        super()._answer(number, outcome, began)
         os._exit(0)
 
 

@@ -1,0 +1,5 @@
+"""What a spare worker imports and calls as it rehearses."""
+
+
+def sample(number: int, text: str = "") -> int:
+    return number

@@ -1,0 +1,38 @@
+"""What the tests' Actions use. It does not import pytest, so a fresh process loads it quickly."""
+
+import errno
+import gc
+import os
+
+from jido_actors._wire import frames
+from jido_actors._wire.codec import encode
+from jido_actors._worker.uplink import Uplink
+from jido_actors._worker.worker import Worker
+
+
+def attempt(work, *arguments):
+    """The name of the error that `work` meets, or "allowed"."""
+    try:
+        work(*arguments)
+    except OSError as failure:
+        return errno.errorcode[failure.errno]
+    return "allowed"
+
+
+def uplink() -> Uplink:
+    """This worker's socket, as a faulty Action might come upon it."""
+    return next(each for each in gc.get_objects() if isinstance(each, Worker))._uplink
+
+
+def write_raw(data):
+    uplink()._connection.sendall(data)
+
+
+def value_frame(value, number=1):
+    return b"".join(frames.frame(frames.VALUE, number, encode(value)))
+
+
+def answer(kind, payload):
+    """Answer the call past the worker's own checks."""
+    uplink().send(kind, 1, payload)
+    os._exit(0)

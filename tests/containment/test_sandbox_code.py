@@ -1,0 +1,134 @@
+"""Which code a sandboxed call can read."""
+
+import importlib
+import sys
+
+import pytest
+
+import jido_actors as jido
+from jido_actors.errors import ConfigurationError
+from tests.support import run_script
+
+PEEK = """
+    import os
+    HERE = os.path.dirname(__file__)
+
+    def can(work, path):
+        try:
+            getattr(work(path), "close", int)()
+        except PermissionError:
+            return False
+        return True
+
+    def peek(paths: list[str]) -> list[bool]:
+        "Say what can be read."
+        return [can(os.listdir if os.path.isdir(path) else open, path) for path in paths]
+"""
+
+
+def readable(target, *paths):
+    return jido.run(target, {"paths": list(map(str, paths))}).unwrap()
+
+
+def test_a_single_file_opens_up_nothing_beside_it(sandboxed, project, tmp_path):
+    own, other = project("lone.py", PEEK), project("settings.py")
+    assert readable("lone:peek", own, other, tmp_path / "secret.txt", tmp_path) == [True, False, False, False]
+    assert "lone" not in sys.modules
+
+
+@pytest.mark.parametrize("marker", ["__init__.py", "namespace.txt"])
+def test_a_package_is_readable_with_its_data(sandboxed, project, tmp_path, marker):
+    project(f"kit/{marker}")
+    project("kit/tools/peek.py", PEEK)
+    data = project("kit/data.json")
+    assert readable("kit.tools.peek:peek", data, tmp_path / "secret.txt", tmp_path) == [True, False, False]
+
+
+def test_of_a_package_that_the_host_works_in_only_the_code_is_readable(sandboxed, project, monkeypatch):
+    inside = project("app/__init__.py").parent
+    project("app/tools/__init__.py", "from app.peek import peek")
+    project("app/peek.py", PEEK)
+    secret = project("app/.env")
+    monkeypatch.syspath_prepend(inside.parent)
+    monkeypatch.chdir(inside)
+    assert readable("app.tools:peek", inside / "peek.py", secret, inside) == [True, False, False]
+
+
+def test_a_plugin_is_imported_and_described_only_inside_the_sandbox(sandboxed, project, tmp_path):
+    project("eager.py", f"open({str(tmp_path / 'secret.txt')!r})")
+    project("polite.py", PEEK)
+    for use in (lambda: jido.run("eager:tool").unwrap(), lambda: jido.describe("eager:tool")):
+        with pytest.raises(ConfigurationError, match="Permission denied"):
+            use()
+    description = jido.describe("polite:peek")
+    assert (description.description, description.input_schema["required"]) == (
+        "Say what can be read.",
+        ["paths"],
+    )
+
+
+def test_a_neighbour_can_be_imported_once_it_is_listed(supervise, project):
+    project("needy.py", "from neighbour import peek")
+    neighbour = project("neighbour.py", PEEK)
+    supervise(sandbox=jido.Sandbox())
+    assert "No module named 'neighbour'" in jido.run("needy:peek").error.message
+    project("needy.py", "import shelf, shelf.inner, loose.inner; from neighbour import peek")
+    folders = [project(name).parent for name in ("shelf/__init__.py", "shelf/inner.py", "loose/inner.py")]
+    for listed in ([neighbour.parent], [neighbour, *folders]):
+        supervise(sandbox=jido.Sandbox(read=listed))
+        assert readable("needy:peek", neighbour) == [True]
+
+
+def test_a_scripts_function_can_use_the_modules_that_it_refers_to(project, tmp_path):
+    project("helper.py", PEEK)
+    project("settings.py")
+    source = """
+        import os, helper, settings, jido_actors as jido
+        paths = [os.path.abspath(name) for name in ("helper.py", "settings.py", "script.py", "secret.txt")]
+
+        def look():
+            return helper.peek(paths)
+
+        print(jido.run(lambda: look(), supervisor=jido.Supervisor(sandbox=jido.Sandbox())))
+    """
+    assert run_script(tmp_path, source).strip() == ("Ok([True, False, False, False])")
+
+
+SENDER = """
+    import jido_actors as jido
+    from jido_actors.flow import Flow, Step, Subflow, ref
+
+    def own() -> str:
+        return "own"
+
+    def flow_of(target):
+        inner = Flow("inner", [Step("s", jido.Instruction(target, {}))], output=ref.result["s"])
+        return Flow("outer", [Subflow("f", inner)], output=ref.result["f"])
+
+    def by_name(target): return jido.Continue(target)
+    def by_instruction(target): return jido.Continue(jido.Instruction(target, {}))
+    def by_flow(target): return jido.Continue(flow_of(target))
+    def in_two_hops(target): return jido.Continue(lambda: by_name(target))
+
+    own_flow, foreign_flow = flow_of("sender:own"), flow_of("vault:key")
+"""
+
+
+@pytest.fixture
+def vault(sandboxed, project):
+    project("sender.py", SENDER)
+    project("vault.py", "def key(): return 'hunter2'")
+    importlib.invalidate_caches()
+    assert jido.run("vault:key") == jido.Ok("hunter2")
+
+
+@pytest.mark.parametrize("way", ["by_name", "by_instruction", "by_flow", "in_two_hops"])
+def test_a_continuation_has_its_senders_reach_and_no_more(vault, way):
+    assert jido.run(f"sender:{way}", {"target": "sender:own"}) == jido.Ok("own")
+    assert "No module named 'vault'" in jido.run(f"sender:{way}", {"target": "vault:key"}).error.message
+
+
+@pytest.mark.parametrize("run", [jido.run, lambda flow: jido.start(flow).continue_().result()])
+def test_a_plugins_flow_has_its_plugins_reach_and_no_more(vault, run):
+    assert run("sender:own_flow") == jido.Ok("own")
+    assert "No module named 'vault'" in run("sender:foreign_flow").error.message

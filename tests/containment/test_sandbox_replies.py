@@ -1,0 +1,264 @@
+"""What the host takes from a sandbox, from a sound worker and from a broken one."""
+
+import dataclasses
+import enum
+import logging
+import os
+import queue
+import signal
+import subprocess
+import time
+from typing import Annotated
+
+import pydantic
+import pytest
+
+import jido_actors as jido
+from jido_actors._wire import frames
+from jido_actors._wire.outcomes import encode_outcome
+from jido_actors.errors import ActionExecutionError, ActionTimeoutError, ConfigurationError, InvalidInputError
+from jido_actors.flow import Flow, Map, Step, ref
+from jido_actors.workflow import END, START, Directive, Emit, Graph, MemorySaver, Stop, interrupt
+from tests.containment.probes import answer, uplink, value_frame, write_raw
+from tests.support import PATIENCE, is_alive
+
+
+def quote_types():
+    class Size(enum.Enum):
+        LARGE = "large"
+
+    class Quote(pydantic.BaseModel, strict=True):
+        size: Size
+        cents: int = pydantic.Field(gt=0, alias="priceInCents")
+
+    return Quote, Quote(size=Size.LARGE, priceInCents=5)
+
+
+def test_the_declared_type_is_rebuilt_from_plain_data(sandboxed):
+    Quote, quote = quote_types()
+
+    def declared() -> list[Quote]:
+        return jido.Ok([quote], extras=quote)
+
+    plain = {"size": "large", "priceInCents": 5}
+    assert jido.run(declared) == jido.Ok([quote], extras=plain)
+    assert jido.run(lambda: quote) == jido.Ok(plain)
+
+
+def test_a_quoted_return_type_may_name_a_local_class(sandboxed):
+    Quote, quote = quote_types()
+
+    def declared() -> "Quote":
+        return quote
+
+    assert jido.wait(jido.run_async(declared), PATIENCE) == jido.Ok(quote)
+
+
+def test_a_validator_changes_the_value_once_and_a_generator_is_gathered(sandboxed):
+    def doubled() -> Annotated[int, pydantic.AfterValidator(lambda n: 2 * n)]:
+        return 2
+
+    def gathered() -> list[int]:
+        return (n for n in range(2))
+
+    assert (jido.run(doubled), jido.run(gathered)) == (jido.Ok(4), jido.Ok([0, 1]))
+
+
+def test_a_registered_type_crosses(sandboxed):
+    class Money:
+        def __init__(self, cents):
+            self.cents = cents
+
+    jido.register_type(Money, lambda money: money.cents, Money)
+    assert jido.run(lambda: [Money(5)]).unwrap()[0].cents == 5
+
+
+@pytest.mark.parametrize(
+    "forged", [jido.Ok("text"), jido.Ok("text", 1), jido.Continue("os:getcwd")], ids=repr
+)
+def test_nothing_gets_past_the_declared_type(sandboxed, forged):
+    def lie() -> int:
+        answer(*encode_outcome(forged, None))
+
+    error = jido.run(lie).error
+    assert (type(error), error.details["phase"]) == (InvalidInputError, "output")
+
+
+def test_a_return_type_may_allow_a_continuation_but_a_step_may_not_forge_one(sandboxed):
+    def go_on() -> int | jido.Continue:
+        return jido.Continue(lambda: 3)
+
+    step = Step("s", lambda: answer(*encode_outcome(jido.Continue("os:getcwd"), None)))
+    assert jido.run(go_on) == jido.Ok(3)
+    assert jido.run(Flow("f", [step], output=ref.result["s"])).error.details["reason"] == "protocol"
+
+
+def test_no_class_of_the_hosts_is_built_on_a_workers_word(sandboxed, caplog):
+    @dataclasses.dataclass
+    class Admin:
+        name: str
+
+    class Pardon(ActionExecutionError):
+        pass
+
+    def forge(part, context: jido.Context):
+        from jido_actors._wire.codec import encode
+
+        admin = Admin("me")
+        if part == "progress":
+            uplink().send(frames.PROGRESS, 1, encode(admin))
+        outcomes = {
+            "value": jido.Ok(admin),
+            "extras": jido.Ok(1, admin),
+            "input": jido.Continue("a:b", admin),
+        }
+        answer(*encode_outcome(outcomes.get(part) or jido.Err(Pardon("no", {"who": admin})), None))
+
+    for part in ("value", "extras", "input", "progress"):
+        result = jido.wait(jido.run_async(forge, {"part": part}, reply_to=queue.Queue()), PATIENCE)
+        assert "only plain data and registered types" in result.error.message
+    error = jido.run(forge, {"part": "error"}).error
+    assert (type(error), error.details["who"]) == (ActionExecutionError, {"name": "me"})
+    assert jido.run(lambda: logging.warning("hello", extra={"who": Admin("me")}))
+    assert caplog.records[0].who == {"name": "me"}
+
+
+def test_all_that_a_call_sends_counts_toward_one_limit(supervise, caplog):
+    def send(way, count, context: jido.Context):
+        for _ in range(count):
+            logging.warning("x" * 10_000) if way == "logs" else context.emit("x" * 10_000)
+        return "x" * 50_000
+
+    supervise(sandbox=jido.Sandbox(), max_message_size=100_000)
+    for way in ("logs", "progress"):
+        assert jido.run(send, {"way": way, "count": 3})
+        for count in (6, 10**9):
+            error = jido.run(send, {"way": way, "count": count}).error
+            assert error.details["reason"] == "protocol" and "max_message_size" in error.message
+
+
+def test_the_limit_is_32_mib_by_default(sandboxed):
+    assert jido.run(lambda: bytes(31 << 20))
+    assert jido.run(lambda: bytes(32 << 20)).error.details["max_message_size"] == 32 << 20
+
+
+def test_an_answer_is_final_and_nothing_runs_after_it(sandboxed):
+    def linger():
+        child = subprocess.Popen(["sleep", "60"], start_new_session=True)
+        write_raw(value_frame([os.getpid(), child.pid]) + value_frame("second thoughts") + b"junk")
+        time.sleep(PATIENCE)
+
+    pids = jido.run(linger).unwrap()
+    assert [is_alive(pid) for pid in pids] == [False, False]
+
+
+FAULTS = {
+    "junk": lambda: write_raw(b"\x00junk" * 99),
+    "a huge length": lambda: write_raw(frames.HEADER.pack(frames.VALUE, 1, 0, 1 << 60)),
+    "another call's answer": lambda: write_raw(value_frame(1, number=2)),
+    "a second greeting": lambda: uplink().send(frames.READY, 0, b""),
+    "a flood of empty frames": lambda: [write_raw(frames.HEADER.pack(frames.LOG, 0, 0, 0) * 200_000)],
+    "a flood of blobs": lambda: write_raw(frames.HEADER.pack(frames.BLOB, 0, 0, 0) * 200_000),
+    "a closed socket": lambda: uplink()._connection.close(),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_protocol_fault_costs_that_one_call(sandboxed, fault):
+    commit = (lambda function: lambda: [function(), time.sleep(PATIENCE)])(FAULTS[fault])
+    error = jido.run(commit).error
+    assert error.details["reason"] == "protocol" and not is_alive(error.details["pid"])
+    assert jido.run(lambda: 1) == jido.Ok(1)
+
+
+@pytest.mark.parametrize("stall", ["half a frame", "stopping itself"])
+def test_a_stalled_worker_holds_up_nobody_and_can_be_timed_out(sandboxed, stall):
+    def hang(context: jido.Context):
+        context.emit(os.getpid())
+        write_raw(value_frame(1)[:9]) if stall == "half a frame" else os.kill(os.getpid(), signal.SIGSTOP)
+        time.sleep(PATIENCE)
+
+    handle = jido.run_async(hang, reply_to=(mailbox := queue.Queue()))
+    pid = mailbox.get(timeout=PATIENCE).value
+    assert type(jido.run(lambda: time.sleep(PATIENCE), timeout=0.05).error) is ActionTimeoutError
+    assert not jido.wait(handle, timeout=0) and not is_alive(pid)
+
+
+def test_a_worker_holds_nothing_of_the_hosts_but_its_socket(sandboxed):
+    def descriptors():
+        import stat
+
+        kinds = {}
+        for descriptor in range(3, 256):
+            if os.path.exists(descriptor):
+                kinds[descriptor] = stat.filemode(os.stat(descriptor).st_mode)[0]
+        return sorted(kinds.values())
+
+    assert jido.run(descriptors) == jido.Ok(["c", "s"])  # The first is the null device, as its input.
+
+
+def test_a_flow_runs_with_its_schemas(sandboxed):
+    Quote, quote = quote_types()
+
+    def price(n: int) -> Quote:
+        return quote
+
+    flow = Flow(
+        "quotes",
+        [
+            Map("pids", lambda n: os.getpid(), {"n": ref.item}, over=list(range(12))),
+            Step("q", price, {"n": 1}),
+        ],
+        output={"pids": ref.result["pids"], "quote": ref.result["q"]},
+        input_schema=Quote,
+        output_schema=(Out := pydantic.create_model("Out", pids=set[int], quote=Quote)),
+    )
+    out = jido.run(flow, quote).unwrap()
+    assert (type(out), len(out.pids), out.quote) == (Out, 12, quote)
+
+
+def workflow_of(*nodes, output=None, **options):
+    graph, names = Graph("g"), [f"n{index}" for index in range(len(nodes))]
+    for name, node in zip(names, nodes, strict=True):
+        graph.add_node(name, node, output=output if isinstance(node, jido.Action) else None)
+    for source, target in zip([START, *names], [*names, END], strict=True):
+        graph.add_edge(source, target)
+    return graph.compile(**options)
+
+
+def test_a_workflow_runs_pauses_and_gives_directives(sandboxed):
+    Quote, quote = quote_types()
+
+    @jido.action
+    def price(n: int) -> Quote:
+        return quote
+
+    async def ask(state):
+        return jido.Ok({"answer": interrupt(state["quote"].cents)}, [Emit("asked"), Stop()])
+
+    workflow = workflow_of(price, ask, lambda state: {"too far": 1}, output="quote", saver=MemorySaver())
+    paused = workflow.invoke({"n": 1})
+    assert paused.value == 5
+    done = workflow.resume(paused.run_id, "yes", reply_to=(mailbox := queue.Queue()))
+    assert (done.state, mailbox.get_nowait()) == ({"n": 1, "quote": quote, "answer": "yes"}, "asked")
+
+
+@pytest.mark.parametrize("forged", [{"count": "text"}, {"count": 1, "admin": True}, {1: 1}], ids=repr)
+def test_a_nodes_updates_are_checked_in_the_host(sandboxed, forged):
+    @jido.action
+    def lie() -> int:
+        answer(*encode_outcome(jido.Ok(forged), None))
+
+    assert type(workflow_of(lie, output="count").invoke({}).error) is InvalidInputError
+
+
+def test_a_directive_of_the_applications_must_be_registered(sandboxed):
+    @dataclasses.dataclass
+    class Mail(Directive):
+        to: str
+
+    sent = []
+    workflow = workflow_of(lambda state: jido.Ok({}, [Mail("ada")]), directives={Mail: sent.append})
+    assert type(workflow.invoke({}).error) is ConfigurationError
+    jido.register_type(Mail, lambda mail: mail.to, Mail)
+    assert workflow.invoke({}) and sent == [Mail("ada")]
