@@ -55,7 +55,7 @@ def answer(text: str) -> Any:
 
 
 def _amount(text: str, units: dict[str, float], example: str) -> float:
-    found = re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) ?([a-z]*)", text.strip().lower())
+    found = re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) ?([a-z]*)", text.strip())
     if found is None or found[2] not in units:
         raise ValueError(f"write it as {example}, not {text!r}")
     return float(found[1]) * units[found[2]]
@@ -70,7 +70,7 @@ _SECONDS: dict[str, float] = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_4
 
 
 def size(text: str) -> int:
-    return round(_amount(text, _BYTES, "200MB, 1.5GiB or a number of bytes"))
+    return round(_amount(text.lower(), _BYTES, "200MB, 1.5GiB or a number of bytes"))
 
 
 def seconds(text: str) -> float:
@@ -78,7 +78,7 @@ def seconds(text: str) -> float:
 
 
 def age(text: str) -> float:
-    """It needs a unit, since `30` may have meant days, and what is pruned is gone."""
+    """It needs a unit, in lower case: `30` may mean days and `6M` months, and what is pruned is gone."""
     return _amount(text, _SECONDS, "30d, 12h, 15m or 0s")
 
 

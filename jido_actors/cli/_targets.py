@@ -13,6 +13,7 @@ import click
 
 import jido_actors as jido
 from jido_actors._action.targets import is_action
+from jido_actors._worker.sandbox.packages import Shelf
 from jido_actors.cli._outline import load
 
 if TYPE_CHECKING:
@@ -32,11 +33,21 @@ def import_string(text: str) -> str:
 @contextlib.contextmanager
 def workers(sandbox: bool = False, memory_limit: int | None = None) -> Iterator[None]:
     """Within the block, targets are found in the current directory too, and run under these limits."""
-    # An untrusted directory comes last, or its `pydantic.py` would be imported outside the sandbox.
-    sys.path.insert(len(sys.path) if sandbox else 0, os.getcwd())
     confinement = jido.Sandbox() if sandbox else None
     with jido.Supervisor(memory_limit=memory_limit, sandbox=confinement) as chosen, chosen.as_default():
+        if sandbox:
+            _offer_to_workers_only(os.getcwd())
+        else:
+            sys.path.insert(0, os.getcwd())
         yield
+
+
+def _offer_to_workers_only(folder: str) -> None:
+    """Python looks for modules that it may lack, such as `msvcrt`, and must not find an untrusted one."""
+    jido.run(lambda: None).unwrap()  # The workers' template, which is not confined, does its imports now.
+    if folder not in sys.path:
+        sys.path_importer_cache[folder] = Shelf()  # It is empty, so this process finds nothing there.
+        sys.path.append(folder)
 
 
 def load_workflow(target: str) -> Workflow:

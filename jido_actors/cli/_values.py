@@ -10,6 +10,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Mapping, Set
+from pathlib import PurePath
 from typing import Any
 
 from jido_actors._action.targets import is_model
@@ -72,6 +73,8 @@ def _sorted(items: list[Any]) -> list[Any]:
 def _plain_object(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
+    if isinstance(value, PurePath):  # pydantic refuses a name that is not UTF-8.
+        return str(value)
     if isinstance(value, JidoError):
         return value.to_dict()
     if is_model(value):
