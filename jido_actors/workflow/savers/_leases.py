@@ -80,7 +80,8 @@ class Leases:
         asked_at = _now()
         try:
             for owner in self._renew({owner: lease.run_id for owner, lease in held.items()}) if held else ():
-                held[owner].ends_at = asked_at + self._seconds
+                if self.lasts(owner):  # One that was seen to run out must stay so.
+                    held[owner].ends_at = asked_at + self._seconds
         except SaverError as error:
             logger.warning("leases were not renewed: %s", error.message)
 
