@@ -48,7 +48,7 @@ class Supervisor(BaseSupervisor):
             grace=grace,
             sandbox=sandbox,
         )
-        options.require_support(self._options)
+        self._require_support()
         try:
             self._output = Output(options.output("stdout", stdout), options.output("stderr", stderr))
         except OSError as failure:
@@ -59,6 +59,9 @@ class Supervisor(BaseSupervisor):
     def stop(self, drain: float | None = 0.0) -> None:
         super().stop(drain)
         self._output.close()
+
+    def _require_support(self) -> None:
+        options.require_support(self._options)
 
     def _make_backend(self) -> Backend:
         pool = Pool(self._options, self._output)
