@@ -35,7 +35,7 @@ class Briefing:
         request = job.request
         if request.needs or request.ambient is not self._ambient:
             self._brief(request.ambient, request.needs, out)
-        body = marshal.dumps((request.fields, job.deadline, job.run_limit))
+        body = marshal.dumps((request.fields, request.size, job.deadline, job.run_limit))
         out += frames.frame(frames.CALL, number, body, request.blobs, expect_soon)
 
     def forget_dropped(self, out: list[Any]) -> None:

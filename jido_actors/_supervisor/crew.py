@@ -60,12 +60,12 @@ class Crew:
         if self._nursery is not None:
             self.grow(self._spares - len(self.idle) - len(self.starting))
 
-    def discard(self, suspect: Link | None) -> None:
-        """Kill a worker whose caller was interrupted, and any that the caller took and lost."""
+    def retire_lost(self) -> None:
+        """Let go of any worker that an interrupted caller took and did not bring back."""
         idle = list(self.idle)
         for link in list(self.links):
-            if link is suspect or (link.state is SERVING and not link.shipment.jobs and link not in idle):
-                link.destroy()
+            if link.state is SERVING and not link.shipment.jobs and link not in idle:
+                link.retire()
 
     def close(self) -> None:
         self._is_closed = True

@@ -68,6 +68,11 @@ class Link(Lifecycle):
                 return False
             self._ship(jobs, inputs, attend, alone)
             news, self._news = self._news, []
+        except BaseException:  # Ctrl-C, which may have left this link in any state.
+            if self._lock._is_owned():  # type: ignore[attr-defined]
+                self.calls_left = 0
+                reactor.call_soon(self.destroy)
+            raise
         finally:
             try:  # noqa: SIM105 - Ctrl-C may have come just before or just after the lock was taken.
                 self._lock.release()

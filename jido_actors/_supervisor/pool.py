@@ -69,7 +69,6 @@ class Pool(WireBackend):
             self._enqueue(job)
 
     def _ship_here(self, job: Job, attend: bool) -> bool:
-        link = None
         try:
             output = self._output.identity()
             alone = len(self._idle) >= len(self._links)
@@ -81,8 +80,8 @@ class Pool(WireBackend):
                 return link.ship([job], job.request.size, attend=attend, alone=alone)
             reactor.call_soon(self.link_free, link)
             return False
-        except BaseException:  # Ctrl-C. The link may be in any state, or lost before it had a name.
-            reactor.call_soon(self._crew.discard, link)
+        except BaseException:  # Ctrl-C may have come while we had a link that nobody else knows of.
+            reactor.call_soon(self._crew.retire_lost)
             raise
 
     def _enqueue(self, job: Job) -> None:

@@ -21,7 +21,7 @@ def release() -> None:
 def write_lines_at_once() -> None:
     """What was printed before a kill must not die in a buffer."""
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        stream.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
 
 
 def flush() -> None:

@@ -116,13 +116,13 @@ class Worker:
             self._wait(started)
 
     def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
-        fields, deadline, limit = body
+        fields, size, deadline, limit = body
         target, input, shared, visit, count, may_continue, execution, trace, span, carrier = fields
         target, input, shared = from_field(target, blobs), from_field(input, blobs), from_field(shared, blobs)
         visit = visit and from_field(visit, blobs)
         library = self._library
         inputs = None
-        for number in range(first, first + (count or 1)):
+        for number in range(first, first + size):
             if not self._uplink.claim(number):
                 return
             began = monotonic()

@@ -11,6 +11,8 @@ NOT_CASES = {"__main__", "chart", "harness", "soak", "work"}
 
 
 def shown(value, unit):
+    if unit == "times":
+        return f"{value:g}"
     scales = [(1e6, "MB"), (1e3, "KB"), (1, "B")] if unit == "B" else [(1, "s"), (1e-3, "ms"), (1e-6, "µs")]
     scale, name = next((pair for pair in scales if value >= pair[0]), scales[-1])
     return f"{value / scale:.3g} {name}" if value / scale < 999.5 else f"{value / scale:.0f} {name}"

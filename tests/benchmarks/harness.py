@@ -40,7 +40,7 @@ class Comparison:
     goal: float | None  # How many times better than the best peer, or than `against`.
     samples: int
     per: int  # How many operations one sample holds.
-    unit: str | None  # If given ("s" or "B"), a contender returns its own measurement in it.
+    unit: str | None  # If given ("s", "B" or "times"), a contender returns its own measurement in it.
     against: str | None
 
     def measure(self):

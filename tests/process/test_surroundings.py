@@ -50,7 +50,8 @@ def test_the_host_never_imports_an_import_string(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert not jido.run("late_plugin:make")
     (tmp_path / "late_plugin.py").write_text(
-        "import pydantic\nclass Quote(pydantic.BaseModel):\n    cents: int\ndef make() -> Quote:\n    return {'cents': 5}"
+        "import pydantic\nclass Quote(pydantic.BaseModel):\n    cents: int\n"
+        "def make() -> Quote:\n    return {'cents': 5}"
     )
     assert jido.run("late_plugin:make") == Ok({"cents": 5})
     assert jido.describe("late_plugin:make").output_schema["title"] == "Quote"
@@ -176,7 +177,8 @@ def test_what_was_written_just_before_a_kill_arrives_once(single, caplog, capfd,
 def test_a_handler_that_a_module_adds_on_import_gets_each_record_once(tmp_path, monkeypatch, caplog):
     (tmp_path / "noisy.py").write_text(
         "import logging\nlog = logging.getLogger('noisy')\n"
-        f"log.addHandler(logging.FileHandler({str(tmp_path / 'log')!r}))\ndef speak():\n    log.warning('once')"
+        f"log.addHandler(logging.FileHandler({str(tmp_path / 'log')!r}))\n"
+        "def speak():\n    log.warning('once')"
     )
     monkeypatch.syspath_prepend(tmp_path)
     noisy = __import__("noisy")
