@@ -54,6 +54,7 @@ class Board:
 
     def __exit__(self, *_: object) -> None:
         self._finish_line()
+        self._live.transient = not self._rows  # Or an Action would leave an empty line.
         self._live.stop()
 
     def on_event(self, event: telemetry.Event) -> None:

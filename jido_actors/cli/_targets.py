@@ -13,7 +13,6 @@ import click
 
 import jido_actors as jido
 from jido_actors._action.targets import is_action
-from jido_actors._worker.sandbox.packages import Shelf
 from jido_actors.cli._outline import load
 
 if TYPE_CHECKING:
@@ -46,8 +45,13 @@ def _offer_to_workers_only(folder: str) -> None:
     """Python looks for modules that it may lack, such as `msvcrt`, and must not find an untrusted one."""
     jido.run(lambda: None).unwrap()  # The workers' template, which is not confined, does its imports now.
     if folder not in sys.path:
-        sys.path_importer_cache[folder] = Shelf()  # It is empty, so this process finds nothing there.
+        sys.path_importer_cache[folder] = _NothingHere()
         sys.path.append(folder)
+
+
+class _NothingHere:
+    def find_spec(self, name: str, target: object = None) -> None:
+        return None
 
 
 def load_workflow(target: str) -> Workflow:

@@ -160,3 +160,15 @@ def test_without_the_extra_the_console_script_says_what_to_install(tmp_path):
         sys.exit(pkgutil.resolve_name({settings["options.entry_points"]["console_scripts"].split()[-1]!r})())
     """
     assert ended(start_script(tmp_path, source)).is_misuse("pip install 'jido-actors[cli]'")
+
+
+def test_the_command_needs_no_other_extra(jido):
+    source = """
+        import sys
+        sys.modules.update(dict.fromkeys(["landlockpy", "pyseccomp", "psycopg", "numpy", "opentelemetry"]))
+        from jido_actors.cli import main
+        sys.exit(main())
+    """
+    assert ended(start_script(jido.folder, source, "run", "shop:echo")) == (0, "{}\n", "")
+    listing = start_script(jido.folder, source, "runs", "list", "--db", "host=/nonexistent")
+    assert ended(listing).is_misuse("jido-actors[postgres]")
