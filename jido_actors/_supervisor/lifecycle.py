@@ -215,7 +215,8 @@ class Lifecycle:
         if job.verdict is None:
             name = target_name(job.call.target)
             # A large process closes its socket well before it is seen to have exited.
-            if self._offence is not None and (self._offence != _HUNG_UP or code == -signal.SIGKILL):
+            we_killed_it = code == -signal.SIGKILL and reason is None
+            if self._offence is not None and (self._offence != _HUNG_UP or we_killed_it):
                 return deaths.broke_protocol(name, pid, code, self._offence)
             return deaths.died(name, pid, code, reason)
         if job.verdict.details.get("reason") == STOPPED:

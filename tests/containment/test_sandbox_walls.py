@@ -20,6 +20,7 @@ import psutil
 import pytest
 
 import jido_actors as jido
+from jido_actors._worker.sandbox import syscalls
 from jido_actors._worker.sandbox.broker import MOST_PROCESSES, MOST_THREADS
 from jido_actors._worker.sandbox.warden import LARGEST_FILE
 from jido_actors.errors import ConfigurationError
@@ -119,6 +120,36 @@ def test_ordinary_work_works(sandboxed):
         return await child.wait(), sorted_text, int(product.sum()), zoneinfo.ZoneInfo("Asia/Tokyo").key
 
     assert jido.run(work) == jido.Ok((0, b"a\nb\n", 300, "Asia/Tokyo"))
+
+
+def test_a_childs_end_does_not_fail_a_shells_next_fork(supervise):
+    """The template is stopped, so the fork is still waiting for its answer when the signal comes."""
+    supervise(sandbox=jido.Sandbox())
+
+    def run_shell(context: jido.Context):
+        os.mkfifo("cue")
+        shell = subprocess.Popen(
+            "echo; read _ < cue; (exit 0) | (exit 7)", shell=True, stdout=subprocess.PIPE
+        )
+        shell.stdout.readline()
+        context.emit((os.getppid(), shell.pid, os.path.abspath("cue")))
+        shell.communicate()
+        return shell.returncode
+
+    handle = jido.run_async(run_shell, reply_to=(mailbox := queue.Queue()))
+    template, shell, cue = mailbox.get(timeout=PATIENCE).value
+    os.kill(template, signal.SIGSTOP)
+    try:
+        eventually(lambda: psutil.Process(template).status() == psutil.STATUS_STOPPED)
+        Path(cue).write_text("\n")
+        births = {str(syscalls.number_of(name)) for name in syscalls.BIRTHS}
+        eventually(lambda: Path(f"/proc/{shell}/syscall").read_text().split()[0] in births)
+        switches = psutil.Process(shell).num_ctx_switches()
+        os.kill(shell, signal.SIGCHLD)
+        eventually(lambda: not is_alive(shell) or psutil.Process(shell).num_ctx_switches() != switches)
+    finally:
+        os.kill(template, signal.SIGCONT)
+    assert jido.wait(handle, PATIENCE) == jido.Ok(7)
 
 
 def test_a_run_inside_an_action_works(sandboxed):
@@ -329,7 +360,7 @@ def test_calls_leave_nothing_in_the_template(sandboxed):
         return template.num_fds() - 8 * len(template.children())  # At most so many for each spare.
 
     before = template.num_fds()
-    for _ in range(20):
+    for _ in range(40):
         assert jido.run(lambda: print(end="") or Path("file").touch())
     eventually(lambda: held() <= before and len(os.listdir(template.cwd())) <= len(template.children()))
 

@@ -25,13 +25,18 @@ MOST_THREADS = 512  # In all of those processes together.
 
 _REQUEST = struct.Struct("QIIiIQ6Q")  # id, thread, flags, call, architecture, address, arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_RECEIVE, _SEND, _IS_WAITING = 0xC0502100, 0xC0182101, 0x40082102
 _LET_THROUGH = 1
+_WORD = struct.Struct("Q")
+_SA_RESTART = 0x10000000
 _CLONE_THREAD = 0x10000
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_ADDRESS = (1 << 62) - 1
 _LONGEST_PATH = 4096
 _BIRTH_SECONDS = 0.1  # For this long, a birth that was allowed may not show in /proc yet.
-_NAMES = {syscalls.number_of(name): name for name in (*syscalls.METADATA, *syscalls.BIRTHS)}
+_NAMES = {
+    syscalls.number_of(name): name for name in (*syscalls.METADATA, *syscalls.BIRTHS, syscalls.SET_HANDLER)
+}
 
 
 class Broker:
@@ -60,10 +65,15 @@ class Broker:
         with contextlib.suppress(FileNotFoundError, InterruptedError):  # The caller has been killed.
             request = fcntl.ioctl(self._listener, _RECEIVE, bytes(_REQUEST.size))
             key, thread, _, call, _, _, *arguments = _REQUEST.unpack(request)
-            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(key, 0, *self._answer(thread, call, arguments)))
+            fcntl.ioctl(
+                self._listener, _SEND, _RESPONSE.pack(key, 0, *self._answer(key, thread, call, arguments))
+            )
 
-    def _answer(self, thread: int, call: int, arguments: list[int]) -> tuple[int, int]:
+    def _answer(self, key: int, thread: int, call: int, arguments: list[int]) -> tuple[int, int]:
         name = _NAMES[call]
+        if name == syscalls.SET_HANDLER:
+            self._make_restarting(key, thread, arguments[1])
+            return 0, _LET_THROUGH
         try:
             if name in syscalls.BIRTHS:
                 self._admit(thread, arguments[0] if name == "clone" else 0)
@@ -72,6 +82,17 @@ class Broker:
         except OSError as refusal:
             return -(refusal.errno or errno.EPERM), 0
         return 0, 0
+
+    def _make_restarting(self, key: int, thread: int, action: int) -> None:
+        """A handler for SIGCHLD without `SA_RESTART` would fail a `fork` that is waiting for our answer.
+
+        A shell has one, and expects no such failure when one command of a pipeline ends just then.
+        """
+        place = (action & _ADDRESS) + _WORD.size  # The flags follow the handler.
+        with contextlib.suppress(OSError, struct.error), open(f"/proc/{thread}/mem", "r+b", 0) as memory:
+            fcntl.ioctl(self._listener, _IS_WAITING, _WORD.pack(key))  # So that is still the caller's id.
+            (flags,) = _WORD.unpack(os.pread(memory.fileno(), _WORD.size, place))
+            os.pwrite(memory.fileno(), _WORD.pack(flags | _SA_RESTART), place)
 
     def _admit(self, thread: int, flags: int) -> None:
         if syscalls.leaves_family(flags):
@@ -140,7 +161,7 @@ def _open(thread: int, folder: int, address: int, flags: int) -> int:
 
 def _read(thread: int, address: int, size: int) -> bytes:
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-        return os.pread(memory.fileno(), size, address & (1 << 62) - 1)
+        return os.pread(memory.fileno(), size, address & _ADDRESS)
 
 
 def _signed(argument: int) -> int:

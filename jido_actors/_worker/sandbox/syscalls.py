@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import signal
 import socket
 import stat
 import struct
@@ -54,6 +55,7 @@ _SOCKETS = """
 # Landlock does not govern these, so the template does them for a worker, where the worker may write.
 METADATA = ("chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "utimensat")
 BIRTHS = ("clone", "fork", "vfork")
+SET_HANDLER = "rt_sigaction"
 _ATTRIBUTES = [f"{on}{verb}xattr" for on in ("", "l", "f") for verb in ("get", "set", "list", "remove")]
 _PRYING = ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "mount", "unshare", "setns")
 # Allowed only when the argument at this position is 0. For most, that means the caller's own process.
@@ -126,6 +128,8 @@ def _worker_rules(network: bool) -> seccomp.SyscallFilter:
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
     for name in (*METADATA, *BIRTHS):
         rules.add_rule(seccomp.NOTIFY, name)
+    sets_handler = _masked(0, _INT, signal.SIGCHLD), seccomp.Arg(1, seccomp.NE, 0)
+    rules.add_rule(seccomp.NOTIFY, SET_HANDLER, *sets_handler)
     # Its orphans must stay its descendants, or they would escape the limits.
     rules.add_rule(_REFUSE, "prctl", _masked(0, _INT, linux.PR_SET_CHILD_SUBREAPER))
     rules.add_rule(_REFUSE, "ioctl", _masked(1, _INT, termios.TIOCSTI))
