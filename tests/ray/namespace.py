@@ -18,9 +18,12 @@ _ENTER = [
 ]
 OTHER_CLOCK = ["unshare", "--time", "--monotonic=1000000", "--fork"]
 _SETTINGS = {
+    "JIDO_TEST_SUPERVISORS": "ray",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # So that a driver does not probe for its own address.
     "RAY_AUTH_MODE": "disabled",
+    "RAY_health_check_initial_delay_ms": "1000",
+    "RAY_health_check_period_ms": "200",  # A dead node is noticed soon. A frozen one still has most of a minute.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
@@ -48,6 +51,12 @@ def python_inside(*arguments, **options):
                 yield process
             finally:
                 process.kill()
+
+
+def pytest_inside(*arguments, **options):
+    return python_inside(
+        "-m", "pytest", "-p", "tests.ray.plugin", "-p", "no:cacheprovider", *arguments, **options
+    )
 
 
 def insist_on_inside():

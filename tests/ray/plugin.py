@@ -23,6 +23,8 @@ def pytest_collection_modifyitems(config, items):
     kept = [item for item in items if item.path.parent.name == "inside" or _takes_each_supervisor(item)]
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = kept
+    for item in kept:
+        item.add_marker(pytest.mark.timeout(300))  # It includes starting nodes.
 
 
 def _takes_each_supervisor(item):

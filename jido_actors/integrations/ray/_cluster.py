@@ -19,8 +19,7 @@ from jido_actors._supervisor.job import Job, Stats, stopped
 from jido_actors._supervisor.options import default_workers
 from jido_actors._supervisor.output import Output
 from jido_actors._supervisor.request import WireBackend
-from jido_actors._worker.perform import explained
-from jido_actors.errors import ConfigurationError, JidoError
+from jido_actors.errors import JidoError
 from jido_actors.integrations.ray import _session
 from jido_actors.integrations.ray._line import Outfit
 from jido_actors.integrations.ray._printing import Printer
@@ -35,8 +34,6 @@ _GATHER_SECONDS = (
 )
 _RETRY_SECONDS = 30.0  # How soon a node that could not run our code is tried again.
 _LAST_WORDS = 1.0
-
-_inherited: list[Cluster] = []  # Dropping an actor's handle calls into Ray, which a fork must not do.
 
 
 class Cluster(WireBackend):
@@ -107,7 +104,7 @@ class Cluster(WireBackend):
             reactor.call_soon(self._close)
 
     def after_fork(self) -> None:
-        _inherited.append(self)
+        _session.leave_untouched(self)
         self._is_closed = threading.Event()
         self._is_closed.set()
 
@@ -157,9 +154,7 @@ class Cluster(WireBackend):
         place = station.place
         del self._stations[place.id]
         self._departing = [*(old for old in self._departing if not old.line.gone.is_set()), station]
-        if failure is not None and not station.has_served and _session.is_faulty_set_up(failure):
-            what = f"the Ray node at {place.address} cannot run workers; it needs this version of jido_actors"
-            error = explained(ConfigurationError, what, failure, ray_node=place.id)
+        if not station.has_served and (error := _session.unfitness(place, failure)):
             self._unfit[place.id] = monotonic() + _RETRY_SECONDS, error
             borrow(functools.partial(logger.warning, "%s", error.message))
         self._finish_if_empty()

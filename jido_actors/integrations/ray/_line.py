@@ -76,6 +76,7 @@ class Line:
             ending.callback(self.gone.set)
             stowed = initializer and self._stower.stow_packed(initializer)
             actor = Actor(self._place, (options, stowed, routes), self._is_cut)
+            self._actor = actor  # So that a fork, which drops this thread's frames, does not free it.
             ending.callback(actor.kill)
             receiver = threading.Thread(
                 target=self._repeat, args=[self._receive, actor], name="jido-ray-receiver", daemon=True

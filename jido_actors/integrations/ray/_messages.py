@@ -17,11 +17,13 @@ REPAY: Final = "repay"  # debt
 CLOSE: Final = "close"
 # From a node. A debt is repaid once its message is passed on, and a worker with many debts is made to wait.
 BEGAN: Final = "began"  # number, seconds ago
+CUT: Final = "cut"  # number, how many inputs of the batch may still have started
 PROGRESS: Final = "progress"  # number, payload, debt
 LOG: Final = "log"  # payload, debt
 PRINTED: Final = "printed"  # 0 for stdout or 1 for stderr, bytes, debt
 ENDED: Final = "ended"  # number, and the fields of an `Ending`
 CLOSED: Final = "closed"
+UNFIT: Final = "unfit"  # why it cannot enforce the options; in place of the greeting
 
 Message = tuple[Any, ...]
 

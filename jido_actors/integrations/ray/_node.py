@@ -13,10 +13,10 @@ from typing import ClassVar, cast
 from jido_actors._action.machine import Call
 from jido_actors._actors.reactor import Alarm, reactor
 from jido_actors._supervisor.job import Client, Job
-from jido_actors._supervisor.options import Options
+from jido_actors._supervisor.options import Options, require_support
 from jido_actors._supervisor.pool import Pool
 from jido_actors._wire.errors import encode_error
-from jido_actors.errors import ExecutionCancelledError
+from jido_actors.errors import ExecutionCancelledError, JidoError
 from jido_actors.integrations.ray import _messages as messages
 from jido_actors.integrations.ray._cargo import Cargo, Unloader
 from jido_actors.integrations.ray._messages import Ending, Message
@@ -38,7 +38,7 @@ class Node:
         self._debt_numbers = itertools.count()
         self._news: list[Message] = []  # Of this turn of the reactor.
         self._outbox: SimpleQueue[list[Message]] = SimpleQueue()
-        self._outbox.put([])  # The greeting.
+        self._outbox.put(_greeting(options))
         self._taps = Taps(routes, self._on_printed)
         self._pool = Pool(options, self._taps.output, self._on_log)
         if initializer is not None:
@@ -146,14 +146,22 @@ class _Sender:
         self._number = number
         self.has_logged = False
 
-    def job_cut(self, job: Job, kept: int) -> None:
-        """The host hears of the unstarted inputs when the batch ends."""
-
     def job_progress(self, job: Job, payload: bytes, done: Done) -> None:
         self._node._tell((messages.PROGRESS, self._number, payload, self._node._owe(done)))
 
+    def job_cut(self, job: Job, kept: int) -> None:
+        self._node._tell((messages.CUT, self._number, kept))
+
     def job_ended(self, job: Job) -> None:
         self._node._on_ended(self._number, self.has_logged)
+
+
+def _greeting(options: Options) -> list[Message]:
+    try:
+        require_support(options)
+    except JidoError as error:
+        return [(messages.UNFIT, encode_error(error))]
+    return []
 
 
 def _age(job: Job) -> float | None:

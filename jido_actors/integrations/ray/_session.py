@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import threading
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from ray.exceptions import GetTimeoutError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from jido_actors._supervisor.base import stop_all
-from jido_actors.errors import ConfigurationError
+from jido_actors.errors import ConfigurationError, JidoError
 from jido_actors.integrations.ray._node import Node
 
 _POLL_SECONDS = 0.1
@@ -92,11 +93,24 @@ class Actor:
         ray.kill(self._handle)
 
 
-def is_faulty_set_up(failure: BaseException) -> bool:
-    """Whether a node is there, and cannot run our code."""
-    return isinstance(failure, RayTaskError | RuntimeEnvSetupError) or getattr(
-        failure, "actor_init_failed", False
-    )
+def unfitness(place: Place, failure: Exception | None) -> JidoError | None:
+    """Why a node that is there cannot run workers, or `None` if it was merely lost as it started."""
+    if isinstance(failure, JidoError):
+        why, details = failure.message, failure.details
+    elif isinstance(failure, RayTaskError | RuntimeEnvSetupError) or getattr(failure, "actor_init_failed", 0):
+        last_line = str(failure).strip().rpartition("\n")[2]
+        why, details = f"{last_line} (it needs the driver's version of jido_actors)", {}
+    else:
+        return None
+    message = f"the Ray node at {place.address} cannot run workers: {why}"
+    error = ConfigurationError(message, {**details, "ray_node": place.id, "address": place.address})
+    error.__cause__ = failure
+    return error
+
+
+def leave_untouched(inherited: object) -> None:
+    """In a fork, never free it, not even at exit: Ray's destructors wait for threads that are not there."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
 def _after_fork() -> None:
@@ -104,6 +118,7 @@ def _after_fork() -> None:
     if ray.is_initialized():
         _is_inherited = True
         atexit.unregister(ray.shutdown)  # It would hang up the connection that the parent still uses.
+        leave_untouched([ray._private.state.state, ray._private.worker.global_worker])
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -44,7 +44,7 @@ class Headquarters(Protocol):
 class Station:
     def __init__(self, home: Headquarters, place: Place, outfit: Outfit, printer: Printer) -> None:
         self._home = home
-        self._grace = getattr(outfit.options, "grace", 0.0)
+        self._grace = outfit.options.grace
         self._numbers = itertools.count()
         self._heard = -math.inf
         self._crashed = 0
@@ -123,6 +123,11 @@ class Station:
         if (job := self.jobs.get(number)) is not None:
             job.began = monotonic() - age
 
+    def _on_cut(self, number: int, kept: int) -> None:
+        if (job := self.jobs.get(number)) is not None:
+            job.request = job.request._replace(size=kept)
+            job.client.job_cut(job, kept)
+
     def _on_progress(self, number: int, payload: bytes, debt: int) -> None:
         if (job := self.jobs.get(number)) is None:
             self.line.post(messages.REPAY, debt)
@@ -148,13 +153,19 @@ class Station:
     def _on_closed(self) -> None:
         self.on_broken(None)
 
+    def _on_unfit(self, error: bytes) -> None:
+        self.has_served = False
+        self.on_broken(decode_error(error, unknown="refuse"))
+
     _HANDLERS: ClassVar[dict[str, Callable[..., None]]] = {
         messages.BEGAN: _on_began,
+        messages.CUT: _on_cut,
         messages.PROGRESS: _on_progress,
         messages.LOG: _on_log,
         messages.PRINTED: lambda *_: None,  # The line has seen to it.
         messages.ENDED: _on_ended,
         messages.CLOSED: _on_closed,
+        messages.UNFIT: _on_unfit,
     }
 
     def _give_up(self, number: int) -> None:

@@ -32,6 +32,9 @@ class RaySupervisor(Supervisor):
         _session.join(address)
         self._first_places = _session.places()
 
+    def _require_support(self) -> None:
+        """Each node answers for itself. No worker runs in this process."""
+
     def _make_backend(self) -> Backend:
         _session.check()
         options = dataclasses.replace(
