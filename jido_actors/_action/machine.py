@@ -16,7 +16,7 @@ returns commands, which are carried out in order. It has no clock, thread or des
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +49,7 @@ class Call:
     timeout: float | None = None  # Running time only.
     visit: Mapping[str, Any] | None = None  # A workflow's facts for the `Context`.
     whole: bool = False  # Run `target` as `jido.run` would: it may be a Flow, and may continue.
+    may_start: Callable[[], bool] | None = None  # Asked after a wait for a worker. It must not block.
     # The two below are set before the answer is given.
     quick: bool = False  # It took so little time that batching would pay.
     in_doubt: bool = False  # It started, and was killed or crashed.

@@ -38,6 +38,10 @@ def never_taken() -> JidoError:
     )
 
 
+def no_longer_wanted() -> JidoError:
+    return ActionExecutionError("the call lost its right to start", {"started": False, "retry": False})
+
+
 def overloaded(max_queued: int) -> JidoError:
     details = {"reason": "overloaded", "retry": True, "max_queued": max_queued}
     return ActionExecutionError("too many calls are waiting for a worker", details)

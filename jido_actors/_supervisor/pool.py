@@ -226,6 +226,8 @@ class Pool(WireBackend):
             may_share = request.kind in quick and not request.is_bulky
             if job.verdict is not None or job.is_withdrawn:
                 job.end(job.verdict)
+            elif job.call.may_start is not None and not job.call.may_start():
+                job.end(deaths.no_longer_wanted())
             elif job.tries >= _MOST_TRIES:
                 job.end(deaths.never_taken())
             elif jobs and not may_share:

@@ -37,6 +37,7 @@ class Session(Machine):
         self._walker = walker
         self._saver = saver
         self._claim = claim
+        walker.may_start = None if claim is None else claim.lasts
         self._resumed = stored is not None
         self._snapshot_end = 0 if stored is None or stored.snapshot is None else stored.snapshot.seq + 1
 

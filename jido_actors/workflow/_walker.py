@@ -7,7 +7,7 @@ ready or busy, the run settles: it starts the next undo, or it finishes.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,7 @@ class Walker:
     ) -> None:
         self.run = run
         self.context = context
+        self.may_start: Callable[[], bool] | None = None  # Given to each `Call`.
         self._plan = plan
         self._journal = journal
         self._run_timeout = run_timeout
@@ -202,6 +203,7 @@ class Walker:
             opening = self._spans.open(branch, node.name, path, branch is self.run.undoer)
             call.span = opening.span
             self._out.append(opening)
+        call.may_start = self.may_start
         self._busy[branch] = call
         self._out.append(call)
 

@@ -2,15 +2,26 @@
 
 import contextlib
 import functools
+import operator
 import os
 import signal
 import time
 
 import pytest
 
+from jido_actors import Supervisor
 from jido_actors.errors import RunConflictError
 from jido_actors.workflow import END, START, Completed, Graph, interrupt
-from tests.postgres.runs import NODES, host, once_free, seconds_left, stored_nodes, three_steps, visited
+from tests.postgres.runs import (
+    NODES,
+    host,
+    once_free,
+    seconds_left,
+    stored_nodes,
+    three_steps,
+    visit,
+    visited,
+)
 from tests.postgres.server import sql
 from tests.support import PATIENCE, eventually, wait_for_exit
 from tests.workflow.processes import await_word, hear, process, tell
@@ -175,3 +186,22 @@ def test_a_host_frozen_inside_a_transaction_keeps_no_lock(open_saver, relay, sav
         child.send_signal(signal.SIGCONT)
         assert hear(child) in ("RunConflictError", "refused")
     assert (visited(tmp_path / "ours"), stored_nodes(saver)) == (["third"], NODES)
+
+
+def fan_out_on_one_worker(store, effects, gate):
+    graph = Graph("fan").add_channel("log", operator.add).add_edge(START, NODES[1:])
+    for name in NODES[1:]:
+        graph.add_node(name, functools.partial(visit, name, effects, gate)).add_edge(name, END)
+    with Supervisor(1) as supervisor:
+        print(graph.compile(saver=store(LEASE), supervisor=supervisor).invoke({}).error.type)
+
+
+def test_a_frozen_host_starts_no_node_that_was_queued(postgres_store, postgres_dsn, gate, tmp_path):
+    with process(fan_out_on_one_worker, postgres_store, tmp_path / "effects", gate.path) as child:
+        node = gate.arrival()
+        freeze(child)
+        node.release()
+        eventually(lambda: seconds_left(postgres_dsn) <= 0)
+        child.send_signal(signal.SIGCONT)
+        assert (hear(child), child.wait()) == ("run_conflict", 0)
+    assert visited(tmp_path / "effects") == ["second"]

@@ -27,6 +27,10 @@ class Claim(abc.ABC):
     def release(self) -> None:
         """Let others claim the run. It may be repeated, and never raises."""
 
+    def lasts(self) -> bool:
+        """False once the holder knows that `write` will be refused. It must never block or raise."""
+        return True
+
 
 class Saver(abc.ABC):
     """Stores runs. A saver is safe for many threads, and raises `SaverError` when it cannot read or write.

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from jido_actors._action.context import new_id
+from jido_actors.errors import RunConflictError
 from jido_actors.workflow._journal import Record, Snapshot, StoredRun, Summary, Write
 from jido_actors.workflow.savers.base import Claim, Saver, conflict, no_such_run
 
@@ -228,6 +229,13 @@ class _SqlClaim(Claim):
         self._running = write.summary is None or write.summary.status == "running"
         if self._running:  # The host may have been frozen since the commit, and is about to start a node.
             self._saver._confirm(self._run_id, self.owner)
+
+    def lasts(self) -> bool:
+        try:
+            self._saver._confirm(self._run_id, self.owner)
+        except RunConflictError:
+            return False
+        return True
 
     def release(self) -> None:
         if not self._released:
