@@ -110,6 +110,7 @@ def test_ordinary_work_works(sandboxed):
 
         import numpy
 
+        os.nice(1)
         with tempfile.TemporaryDirectory() as folder:
             database = sqlite3.connect(f"{folder}/db")
             database.executescript("create table t (n); insert into t values (1)")

@@ -98,6 +98,7 @@ def restrict_template() -> None:
     for name, position in _ONLY_ZERO.items():
         rules.add_rule(seccomp.ALLOW, name, seccomp.Arg(position, seccomp.EQ, 0))
         rules.add_rule(_REFUSE, name, seccomp.Arg(position, seccomp.NE, 0))
+    rules.add_rule(seccomp.ALLOW, "setpriority", *[seccomp.Arg(at, seccomp.EQ, 0) for at in (0, 1)])  # `nice`
     for name, position in _MODE_AT.items():
         rules.add_rule(seccomp.ALLOW, name, _masked(position, stat.S_ISUID | stat.S_ISGID, 0))
     for family in _IOCTL_FAMILIES:
