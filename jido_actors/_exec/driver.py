@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextvars
 import functools
-from collections import deque
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from threading import current_thread, get_ident, main_thread
@@ -52,6 +51,7 @@ class Driver:
     ref = 0
     packing: Any = None
     has_logged = False
+    is_hurried = False
     mailbox: Mailbox | None = None
     observer: Observer | None = None
     _backend: Backend
@@ -76,10 +76,9 @@ class Driver:
         self._supervisor = supervisor
         self._tracker = tracker
         self._jobs: set[Job] = set()  # A job leaves only when nothing of it runs.
-        self._events: deque[tuple[Callable[[Any], Sequence[Command]], Any]] = deque()
-        self._turn: dict[
-            None, int
-        ] = {}  # The driving thread. `setdefault` takes the turn and records who has it.
+        self._events: list[tuple[Callable[[Any], Sequence[Command]], Any]] = []
+        # The driving thread. `setdefault` takes the turn and records who has it, in one step.
+        self._turn: dict[None, int] = {}
 
     @property
     def is_awaited(self) -> bool:
@@ -171,27 +170,25 @@ class Driver:
         self.variables.copy().run(self._drive)
 
     def _drive(self, steps: int = -1) -> None:
-        """With a number of `steps`, this thread has other things to do, and waits for no reply."""
+        """With a number of `steps`, this thread has other things to do."""
         events, turn, me = self._events, self._turn, get_ident()
         while steps and events and not turn and turn.setdefault(None, me) == me:
             try:
                 while steps and events:
                     steps -= 1
-                    handler, argument = events.popleft()
-                    self._obey(handler(argument), may_wait=steps < 0)
+                    handler, argument = events.pop(0)
+                    commands = handler(argument)
+                    for command in commands:
+                        if isinstance(command, Call):
+                            self._submit(command, (steps < 0 or self.is_hurried) and command is commands[-1])
+                        else:
+                            self._HANDLERS[type(command)](self, command)
             except BaseException as failure:
                 if isinstance(failure, KeyboardInterrupt) and current_thread() is main_thread():
                     raise
                 self.abort(explained(self.machine.internal_error(), "internal error", failure))
             finally:
                 turn.clear()
-
-    def _obey(self, commands: Sequence[Command], may_wait: bool) -> None:
-        for command in commands:
-            if isinstance(command, Call):
-                self._submit(command, may_wait and command is commands[-1])
-            else:
-                self._HANDLERS[type(command)](self, command)
 
     # Events.
 

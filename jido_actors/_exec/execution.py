@@ -82,18 +82,31 @@ class Execution(Driver, InlineActor):
             raise
         return self.result
 
-    def launch(self, timeout: float | None = None) -> None:
-        """Take the first step here, so that the input is read before the caller can change it."""
+    def launch(self, timeout: float | None = None, is_in_step: bool = False) -> None:
+        """Take the first step here, so that the input is read before the caller can change it.
+
+        A caller that `is_in_step` consumes each handle before it starts the next call. If the reply comes at
+        once, reading it here costs that caller less than being woken for it.
+        """
         try:
             self._begin(timeout)
             if not self.machine.holds_resources:
+                self.is_hurried = is_in_step
                 self._drive(steps=1)
+                if is_in_step:
+                    self._take_prompt_reply()
         except BaseException:
             self._give_up()
             raise
         finally:
             if self._events:
                 self._hand_over()
+
+    def _take_prompt_reply(self) -> None:
+        self.is_hurried = False
+        for _, job in self._events[:1]:
+            if type(job) is Job and self._is_inert(job):
+                self._drive(steps=1)
 
     def abort(self, error: JidoError) -> None:
         self.tell(Abort(error))

@@ -30,11 +30,12 @@ class Handle(Generic[R_co]):
     It is a coroutine to asyncio, so that a task cancelled before its first step still cancels the work.
     """
 
-    __slots__ = ("__weakref__", "_execution", "_interruption", "ref", "state")
+    __slots__ = ("__weakref__", "_execution", "_has_yielded", "_interruption", "ref", "state")
 
     def __init__(self, execution: Execution, state: HandleState) -> None:
         self._execution = execution
         self._interruption: BaseException | None = None
+        self._has_yielded = False
         self.state = state
         self.ref = state.ref
 
@@ -72,6 +73,9 @@ class Handle(Generic[R_co]):
         state.check_owner(owner)
         if self._interruption is None:
             _check_unconsumed(state)
+        has_yielded, self._has_yielded = self._has_yielded, True
+        if state.is_done and not has_yielded:
+            return None  # One turn of the loop, or a task that awaits quick calls would starve the others.
         if not state.is_done:
             bell = owner.bell()
             future = bell.loop.create_future()

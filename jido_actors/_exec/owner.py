@@ -20,6 +20,7 @@ class Owner:
         self.thread = threading.current_thread()
         self.pid = os.getpid()
         self.running: set[Ward] = set()
+        self.is_in_step = False  # Whether it has consumed a handle since it last started a call.
         self._bell: LoopBell | None = None
 
     def bell(self) -> LoopBell:

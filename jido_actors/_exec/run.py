@@ -144,8 +144,10 @@ def launch(
 ) -> H:
     """Start any machine. A bad `supervisor` or `reply_to` raises before the machine is touched."""
     execution = _execution(machine, context, supervisor, True, reply_to, observer)
-    state = execution.state = HandleState(execution.ref, current_owner(), execution, execution.mailbox)
-    execution.launch(timeout)
+    owner = current_owner()
+    state = execution.state = HandleState(execution.ref, owner, execution, execution.mailbox)
+    is_in_step, owner.is_in_step = owner.is_in_step, False
+    execution.launch(timeout, is_in_step)
     return handle_class(execution, state)
 
 

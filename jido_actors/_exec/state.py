@@ -56,6 +56,7 @@ class HandleState:
     def take(self) -> Any:
         """The result, which is given once."""
         result, self._result, self.is_consumed = self._result, None, True
+        self._owner.is_in_step = True
         return result
 
     def __repr__(self) -> str:

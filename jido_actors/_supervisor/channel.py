@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import select
 import socket
 from collections import deque
 from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE
-from time import monotonic
 from typing import Any
 
 from jido_actors._actors.reactor import reactor
 from jido_actors._wire import frames
 from jido_actors._wire.frames import FrameReader
+from jido_actors._wire.spinning import spin
 
 _BUFFER_BYTES = 1 << 20
-# Waking a sleeping core takes longer than a small call, so a thread that expects a reply soon stays awake.
-_SPIN_SECONDS = 150e-6
 
 
 class Channel:
@@ -69,16 +66,10 @@ class Channel:
             outbox.popleft()
         self._update()
 
-    def wait(self, spin: bool) -> bool:
+    def wait(self, *, spinning: bool, blocking: bool) -> bool:
         """Wait about a millisecond at most for something to read."""
         poll = self._arrivals.poll
-        if spin:
-            until = monotonic() + _SPIN_SECONDS
-            while monotonic() < until:
-                if poll(0):
-                    return True
-                os.sched_yield()
-        return bool(poll(1))
+        return (spinning and spin(poll)) or (blocking and bool(poll(1)))
 
     def hang_up(self, how: int = socket.SHUT_RDWR) -> None:
         self._outbox.clear()

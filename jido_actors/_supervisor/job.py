@@ -28,6 +28,7 @@ class Client(Protocol):
     variables: contextvars.Context  # The caller's.
     packing: Any  # For the backend: what it has packed for this execution so far.
     has_logged: bool
+    is_hurried: bool  # Its thread has other work, so it attends only to a reply that should come at once.
 
     @property
     def is_awaited(self) -> bool:

@@ -115,10 +115,10 @@ class Link(Lifecycle):
                 self._watch(monotonic() + _TIDY)
         channel.write(out)
         if attend and not channel.is_backed_up:
-            spin = alone and job.request.kind in self._home.speeds.quick
+            spinning = alone and job.request.kind in self._home.speeds.quick
             until = self._since + MOMENT
-            while channel.wait(spin) and self._receive() and self.shipment.jobs and monotonic() < until:
-                if self._news:
+            while channel.wait(spinning=spinning, blocking=not job.client.is_hurried) and self._receive():
+                if self._news or monotonic() >= until:
                     break
         if self.shipment.jobs and self.state is SERVING:
             self._listen()

@@ -69,9 +69,13 @@ class Pool(WireBackend):
             self._enqueue(job)
 
     def _ship_here(self, job: Job, attend: bool) -> bool:
+        alone, is_quick = len(self._idle) >= len(self._links), job.request.kind in self.speeds.quick
+        if attend and job.client.is_hurried:
+            attend = alone and is_quick
+        if is_quick and not (attend or alone or job.request.is_bulky):
+            return False  # One of a burst, it seems. The reactor sends those together.
         try:
             output = self._output.identity()
-            alone = len(self._idle) >= len(self._links)
             try:
                 link = self._idle.pop()
             except IndexError:
@@ -89,7 +93,7 @@ class Pool(WireBackend):
             job.end(stopped())
         elif len(self._queue) >= self.options.max_queued and self._waiting() >= self.options.max_queued:
             job.end(deaths.overloaded(self.options.max_queued))
-        elif self._crew.initializer is not None or self._pack_initializer(job):
+        elif self.options.initializer is None or self._crew.initializer or self._pack_initializer(job):
             self._crew.ambient, self._crew.may_grow = job.request.ambient, True
             self._queue[job] = None
             self.request_balance()

@@ -7,14 +7,11 @@ import os
 import select
 import socket
 import threading
-from time import monotonic
 from typing import Any
 
 from jido_actors._wire import frames
 from jido_actors._wire.frames import TICKET, Frame, FrameReader
-
-# Waking a sleeping core takes longer than a small call, so a worker that expects one soon stays awake.
-_SPIN_SECONDS = 150e-6
+from jido_actors._wire.spinning import spin
 
 
 class Uplink:
@@ -33,10 +30,8 @@ class Uplink:
 
     def receive(self, expect_soon: bool) -> list[Frame]:
         """Raises `EOFError` when the host has no more work for this worker."""
-        if expect_soon and not self._arrivals.poll(0):
-            until = monotonic() + _SPIN_SECONDS
-            while not self._arrivals.poll(0) and monotonic() < until:
-                os.sched_yield()
+        if expect_soon:
+            spin(self._arrivals.poll)
         received: list[Frame] = []
         while not received:
             self._reader.read(received)

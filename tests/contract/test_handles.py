@@ -222,6 +222,16 @@ def test_asyncio_can_gather_and_group_handles():
     assert asyncio.run(main()) == [Ok(1), Ok(2), Ok(3), Ok(4)]
 
 
+def test_awaiting_a_finished_handle_lets_other_tasks_run():
+    async def main():
+        handle, ran = jido.run_async(add, {"a": 1}), []
+        eventually(handle.done)
+        asyncio.get_running_loop().call_soon(ran.append, True)
+        return await handle, ran.copy()
+
+    assert asyncio.run(main()) == (Ok(2), [True])
+
+
 def test_a_handle_is_awaited_once():
     async def main():
         handle = jido.run_async(add, {"a": 1})
