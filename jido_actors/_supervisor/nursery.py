@@ -51,7 +51,7 @@ class Nursery:
             undo.callback(self._control.close)
             control.send(self._control, [control.SETTINGS, dataclasses.asdict(_settings(options))])
             is_sandboxed = options.sandbox is not None
-            scratch = _new_scratch(undo) if is_sandboxed else ""
+            scratch = self._scratch = _new_scratch(undo) if is_sandboxed else ""
             self._keeper = subprocess.Popen(
                 _command(theirs.fileno(), scratch),
                 cwd=scratch or None,
@@ -125,6 +125,8 @@ class Nursery:
         reactor.watch(self._control, EVENT_READ, 0, self._on_readable)
         self._control.close()
         self._keeper.wait()
+        with contextlib.suppress(OSError):  # It is still there only if the keeper could not start.
+            os.rmdir(self._scratch)
         self._on_spent(self)
         while self._children:
             self._children.popitem()[1].on_exit(None, None)

@@ -208,6 +208,13 @@ def test_the_temporary_directory_goes_when_a_process_above_is_killed(tmp_path, v
         eventually(lambda: not os.path.exists(os.path.dirname(folder)))
 
 
+def test_a_template_that_cannot_start_leaves_no_directory(supervise, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    supervise(sandbox=jido.Sandbox(env={"PYTHONHOME": str(tmp_path)}), stderr=subprocess.DEVNULL)
+    assert type(jido.run(lambda: 1).error) is ConfigurationError
+    eventually(lambda: not os.listdir(tmp_path))
+
+
 def test_only_the_given_variables_are_there_even_in_memory(supervise, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", secret := os.urandom(16).hex())
     supervise(sandbox=jido.Sandbox(env={"MODE": "safe"}))
