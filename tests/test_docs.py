@@ -1,7 +1,6 @@
 """The manual is run, so that it cannot drift from the code."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -80,4 +79,5 @@ def test_a_broken_link_is_found(tmp_path):
 
 @each(sorted(ROOT.glob("examples/*.py")))
 def test_an_example_is_named_by_a_test(path):
-    assert any(path.name in test.read_text() for test in Path(__file__).parent.rglob("test_*.py"))
+    mention = re.compile(rf"\b{path.stem}(\.py|:)")  # As a file, or in an import string.
+    assert any(mention.search(test.read_text()) for test in ROOT.glob("tests/**/test_*.py"))
