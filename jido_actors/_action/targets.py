@@ -52,7 +52,7 @@ def is_action(target: object) -> bool:
     """Whether a `Call` can take `target`."""
     if isinstance(target, str):
         return _IMPORT_STRING.fullmatch(target) is not None
-    return isinstance(target, Runnable | Sealed) or callable(target)
+    return callable(target) or isinstance(target, (Runnable, Sealed))
 
 
 def not_a_target(target: object) -> ConfigurationError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from jido_actors._action.action import Action
@@ -22,6 +23,7 @@ from jido_actors.flow._scheduler import Scheduler
 
 DEFAULT_CONTINUATIONS = 256
 DEFAULT_CONCURRENCY = 8
+PLAIN_TARGETS = frozenset({Action, FunctionType})
 
 
 class Chain(Machine):
@@ -85,7 +87,7 @@ class Chain(Machine):
         self._flow = None
         if type(input) is not dict:
             as_mapping(input)
-        if type(target) is not Action:
+        if type(target) not in PLAIN_TARGETS:
             if isinstance(target, Instruction):
                 target, input, self._context = target.merged(input, self._context)
                 as_mapping(input)

@@ -181,6 +181,8 @@ class Driver:
                     for command in commands:
                         if isinstance(command, Call):
                             self._submit(command, (steps < 0 or self.is_hurried) and command is commands[-1])
+                        elif isinstance(command, Finish):
+                            self.tell(command)
                         else:
                             self._HANDLERS[type(command)](self, command)
             except BaseException as failure:
@@ -297,8 +299,9 @@ class Driver:
             self._kill(job, verdict)
 
     def _cancel_alarms(self) -> None:
-        if self._deadline_alarm is not None:
-            reactor.cancel(self._deadline_alarm)
+        alarm, self._deadline_alarm = self._deadline_alarm, None
+        if alarm is not None:
+            reactor.cancel(alarm)
         if self._timers:
             for alarm in list(self._timers.values()):
                 reactor.cancel(alarm)
@@ -325,7 +328,6 @@ class Driver:
             self.observer(command.message)
 
     _HANDLERS: ClassVar[dict[type, Callable[[Any, Any], None]]] = {
-        Finish: lambda self, command: self.tell(command),
         Withdraw: _withdraw,
         Timer: _set_timer,
         Deadline: _set_deadline,

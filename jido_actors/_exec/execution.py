@@ -60,6 +60,7 @@ class Execution(Driver, InlineActor):
     result: Any = None  # Set when it is published.
     _cause: Finish | Abort | Expire | Cancel
     _job: Job | None = None  # What this execution is to an outer one.
+    _timeout = 0.0
     _is_winding_up = False
 
     def __init__(
@@ -144,11 +145,12 @@ class Execution(Driver, InlineActor):
             self.tell(Expire(0.0))
             return
         if timeout is not None:
-            self._limit_to(timeout, functools.partial(self._expire, timeout))
+            self._timeout = timeout
+            self._limit_to(timeout, self._expire)
         self._events.append((self._on_start, None))
 
-    def _expire(self, seconds: float) -> None:
-        self.tell(Expire(seconds))
+    def _expire(self) -> None:
+        self.tell(Expire(self._timeout))
 
     def _give_up(self) -> None:
         """The caller was interrupted, at any point."""
@@ -284,17 +286,19 @@ class _Nested(Execution):
             return
         self._deadline = job.deadline
         if job.run_limit is not None:
-            self._expire(job.run_limit)
+            self._timeout = job.run_limit
+            self._expire()
         self._events.append((self._on_start, None))
 
-    def _expire(self, seconds: float) -> None:
+    def _expire(self) -> None:
         """The limit counts from when the first Action started, and not the wait for a worker."""
+        seconds = self._timeout
         times = [self._first_began, *(job.began for job in list(self._jobs))]
         left = seconds - (monotonic() - min(filter(None, times), default=monotonic()))
         if left <= 0 or not seconds:
             self.tell(Expire(seconds))
         elif not self._is_ending:
-            self._limit_to(left, functools.partial(self._expire, seconds))
+            self._limit_to(left, self._expire)
             self._deadline = min(filter(None, [self._deadline, self._job.deadline]))
 
     def _submit(self, call: Any, may_wait: bool) -> None:

@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from jido_actors._action.action import Action
 from jido_actors._action.context import current_context
 from jido_actors._action.machine import Command, Finish, Machine
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import as_mapping, innermost
-from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, Chain
+from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, PLAIN_TARGETS, Chain
 from jido_actors._exec.execution import Execution
 from jido_actors._exec.handle import Handle
 from jido_actors._exec.mailbox import Mailbox
@@ -125,7 +124,7 @@ def run_async(
         machine, context, timeout, supervisor = _Refused(error), _NO_CONTEXT, None, chosen(None)
     else:
         # An Action's input is packed before this returns. A Flow reads its input later, so it gets a copy.
-        if type(target) is not Action and not callable(innermost(target)):
+        if type(target) not in PLAIN_TARGETS and not callable(innermost(target)):
             input = isolate(input)
         context = isolate(context) if context else context
         machine = Chain(target, input, context, max_continuations, max_concurrency)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jido_actors._action.machine import Batch, Call
@@ -27,7 +27,7 @@ class Request(NamedTuple):
     """The same for whichever worker gets it."""
 
     fields: tuple[Any, ...]  # Plain enough for `marshal`.
-    blobs: list[Any]
+    blobs: Sequence[Any]
     needs: tuple[Definition, ...]
     ambient: tuple[Packed, ...]
     size: int  # How many inputs it holds.
@@ -78,7 +78,7 @@ def make_request(job: Job, runnable: Any) -> Request:
         client.carrier,
     )
     needs = target.needs + input.needs + (context.needs if context else ()) + (visit.needs if visit else ())
-    return Request(fields, blobs, needs, ambient, count or 1, hash(target.data), bool(count or blobs))
+    return Request(fields, blobs or (), needs, ambient, count or 1, hash(target.data), bool(count or blobs))
 
 
 def _pack_among_others(call: Call, job: Job) -> tuple[Packed, int, Packed | None]:

@@ -362,7 +362,8 @@ def start_up():
 
     yield {
         "jido": lambda: first(
-            "import jido_actors as jido\ndef add(a: int) -> int: return a + 1\njido.run(add, {'a': 1}).unwrap()"
+            "import jido_actors as jido\n"
+            "def add(a: int) -> int: return a + 1\njido.run(add, {'a': 1}).unwrap()"
         ),
         "LangGraph (import only)": lambda: first("from langgraph.graph import StateGraph"),
     }
@@ -421,9 +422,11 @@ def idle_wake_ups():
             family = [psutil.Process(host.pid), *psutil.Process(host.pid).children(recursive=True)]
             before = switches(family)
             time.sleep(3)
-            return switches(family) - before
+            after = switches(family)
+            host.communicate(b"\n")
+        return after - before
 
-    source = "import sys, jido_actors as jido\nfor _ in range(99): jido.run(lambda: 1)\nprint(flush=True); sys.stdin.read()"
+    source = "import jido_actors as jido\n[jido.run(lambda: 1) for _ in range(99)]\ninput('\\n')"
     yield {"jido": count}
 
 

@@ -131,7 +131,7 @@ def test_one_deadline_and_one_execution_id_cover_the_chain(supervisor):
 
 def expire(handle):
     """End the call as its deadline would, at a moment that the test chooses."""
-    handle.state._execution._expire(1.0)
+    handle.state._execution._expire()
     return jido.wait(handle, PATIENCE).error
 
 

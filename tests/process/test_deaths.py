@@ -90,7 +90,7 @@ def test_no_descendant_outlives_a_killed_call(single, gate, ending):
     handle = jido.run_async(breed, {"path": gate.path, "then": ending})
     visitors = gate.arrivals(3)
     if ending == "timeout":
-        handle._execution._expire(1.0)
+        handle._execution._expire()
     elif ending == "crash":
         visitors["worker"].release()
     elif ending == "actor":
