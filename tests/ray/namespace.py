@@ -13,17 +13,18 @@ from tests.support import ROOT
 
 # The shell is process 1. It reaps orphans, and when it ends, the kernel kills whatever is left.
 _ENTER = [
-    *("unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"),
+    "unshare",
+    *(("--map-current-user", "--keep-caps") if os.geteuid() else ()),
+    *("--net", "--pid", "--fork", "--mount-proc", "--kill-child"),
     *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
 ]
 OTHER_CLOCK = ["unshare", "--time", "--monotonic=1000000", "--fork"]
 _SETTINGS = {
     "JIDO_TEST_SUPERVISORS": "ray",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # So that a driver does not probe for its own address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # So that nothing probes for its own address.
     "RAY_AUTH_MODE": "disabled",
-    "RAY_health_check_initial_delay_ms": "1000",
-    "RAY_health_check_period_ms": "200",  # A dead node is noticed soon. A frozen one still has most of a minute.
+    "RAY_health_check_period_ms": "1000",  # A dead node is noticed soon, and a frozen one no sooner.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }

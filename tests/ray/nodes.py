@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import psutil
 import ray
@@ -14,8 +15,7 @@ from tests.ray.namespace import OTHER_CLOCK, insist_on_inside
 from tests.support import eventually, wait_for_exit
 
 ADDRESS = "127.0.0.2:6379"
-_hosts = (f"127.0.0.{number}" for number in range(2, 255))  # Given no address, a node would probe for one.
-_MANY_NODES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+_hosts = (f"127.0.0.{number}" for number in range(2, 255))
 _SMALL = ["--num-gpus=0", "--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
 
 
@@ -35,14 +35,15 @@ class Node:
                 *(role if is_head else [f"--address={ADDRESS}"]),
                 f"--node-ip-address={self.host}",
             ],
-            env={**os.environ, **_MANY_NODES, "NODE_NAME": name, "PYTHONUNBUFFERED": "1", **(env or {})},
+            env={**os.environ, "NODE_NAME": name, "PYTHONUNBUFFERED": "1", **(env or {})},
             stdout=self._log,
             stderr=subprocess.STDOUT,
         )
         try:
             eventually(self._has_started)
         except BaseException as failure:
-            failure.add_note(self._said())
+            logs = Path(os.environ["RAY_TMPDIR"]).glob("ray/session_latest/logs/raylet*")
+            failure.add_note("\n".join([self._said(), *(log.read_text()[-3000:] for log in logs)]))
             self.kill()
             raise
 
@@ -65,7 +66,7 @@ class Node:
             for pid in self.signal(signal.SIGKILL):
                 wait_for_exit(pid)
             self._process.wait()
-            self._log.close()
+        self._log.close()
 
     def __enter__(self):
         return self
@@ -99,4 +100,7 @@ if __name__ == "__main__":
     insist_on_inside()
     # Even with the dashboard and usage statistics off, this process would ask for a cloud's metadata.
     ray._private.node.Node.start_api_server = lambda *args, **options: None
+    # Allow a second node, in this process alone, and spare it the probe by which Ray finds its own address.
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = True
+    ray._private.services.node_ip_address_from_perspective = lambda *_: sys.argv[-1].partition("=")[2]
     main()

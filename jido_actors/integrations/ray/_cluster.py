@@ -35,6 +35,8 @@ _GATHER_SECONDS = (
 _RETRY_SECONDS = 30.0  # How soon a node that could not run our code is tried again.
 _LAST_WORDS = 1.0
 
+_inherited: list[Cluster] = []  # Dropping an actor's handle calls into Ray, which a fork must not do.
+
 
 class Cluster(WireBackend):
     def __init__(self, outfit: Outfit, output: Output, places: list[Place], fits_workers: bool) -> None:
@@ -104,7 +106,7 @@ class Cluster(WireBackend):
             reactor.call_soon(self._close)
 
     def after_fork(self) -> None:
-        _session.leave_untouched(self)
+        _inherited.append(self)
         self._is_closed = threading.Event()
         self._is_closed.set()
 

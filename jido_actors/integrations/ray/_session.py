@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
+from concurrent import futures
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import GetTimeoutError, RayTaskError, RuntimeEnvSetupError
+from ray.exceptions import RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from jido_actors._supervisor.base import stop_all
@@ -68,29 +70,38 @@ def places() -> list[Place]:
     ]
 
 
+@contextlib.contextmanager
+def _connected() -> Iterator[None]:
+    """Ray ends the whole process if a thread is inside it during `ray.shutdown()`, so this holds that off."""
+    with ray._private.worker._connect_or_shutdown_lock:
+        check()
+        yield
+
+
 class Actor:
     """One node's actor. Its methods block, and raise whatever Ray raises."""
 
     def __init__(self, place: Place, arguments: tuple[Any, ...], is_cut: threading.Event) -> None:
-        check()
-        there = NodeAffinitySchedulingStrategy(place.id, soft=False)
-        self._handle = _RemoteNode.options(scheduling_strategy=there, max_concurrency=2).remote(*arguments)
         self._is_cut = is_cut
+        there = NodeAffinitySchedulingStrategy(place.id, soft=False)
+        with _connected():
+            self._handle = _RemoteNode.options(scheduling_strategy=there, max_concurrency=2).remote(
+                *arguments
+            )
 
     def call(self, method: str, *arguments: Any) -> Any:
-        check()
-        answer = getattr(self._handle, method).remote(*arguments)
-        while not self._is_cut.is_set():
+        with _connected():
+            reference = getattr(self._handle, method).remote(*arguments)
+            answer = reference.future()  # `ray.get` would wait inside Ray.
+        while not futures.wait([answer], _POLL_SECONDS).done:
             check()
-            try:
-                return ray.get(answer, timeout=_POLL_SECONDS)
-            except GetTimeoutError:
-                pass
-        raise ConnectionAbortedError("the line was cut")
+            if self._is_cut.is_set():
+                raise ConnectionAbortedError("the line was cut")
+        return answer.result()
 
     def kill(self) -> None:
-        check()
-        ray.kill(self._handle)
+        with _connected():
+            ray.kill(self._handle)
 
 
 def unfitness(place: Place, failure: Exception | None) -> JidoError | None:
@@ -108,17 +119,11 @@ def unfitness(place: Place, failure: Exception | None) -> JidoError | None:
     return error
 
 
-def leave_untouched(inherited: object) -> None:
-    """In a fork, never free it, not even at exit: Ray's destructors wait for threads that are not there."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
-
-
 def _after_fork() -> None:
     global _is_inherited
     if ray.is_initialized():
         _is_inherited = True
         atexit.unregister(ray.shutdown)  # It would hang up the connection that the parent still uses.
-        leave_untouched([ray._private.state.state, ray._private.worker.global_worker])
 
 
 os.register_at_fork(after_in_child=_after_fork)

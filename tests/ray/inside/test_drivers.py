@@ -43,9 +43,13 @@ def run():
     return jido.run(os.getppid, supervisor=supervisor)
 before = run().unwrap()
 if (child := os.fork()) == 0:
-    print(run().error.message, jido.run(lambda: "local").unwrap())
-    sys.exit()
+    print(run().error.message, jido.run(lambda: "local").unwrap(), flush=True)
+    os._exit(0)
 assert os.waitpid(child, 0)[1] == 0
+if (child := os.fork()) == 0:
+    os.close(2)  # Ray's own destructors may crash this one, and say so.
+    sys.exit()
+os.waitpid(child, 0)
 assert all(run() == jido.Ok(before) for _ in range(500))
 ray.shutdown()
 print(type(run().error).__name__, run().error.message)
