@@ -8,7 +8,6 @@ import itertools
 import os
 import socket
 import subprocess
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -16,17 +15,12 @@ from selectors import EVENT_READ
 from typing import Any, Protocol
 
 from jido_actors._actors.reactor import reactor
+from jido_actors._supervisor import boot
 from jido_actors._supervisor.options import Options
 from jido_actors._wire.ambient import current_directory
 from jido_actors._worker import control
 
-# Run with `-c`, so that no child ever runs the user's `__main__`.
-_BOOT = (
-    "import sys; _, fd, host, scratch, *sys.path[:] = sys.argv; del sys.argv[1:]; "
-    "from jido_actors._worker.keeper import main; main(int(fd), int(host), scratch)"
-)
 _NEEDED_TO_START = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONUSERBASE")
-_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 class Child(Protocol):
@@ -53,7 +47,7 @@ class Nursery:
             is_sandboxed = options.sandbox is not None
             scratch = self._scratch = _new_scratch(undo) if is_sandboxed else ""
             self._keeper = subprocess.Popen(
-                _command(theirs.fileno(), scratch),
+                boot.command(options, theirs.fileno(), scratch),
                 cwd=scratch or None,
                 env=_clean_environment(options),
                 stdin=subprocess.DEVNULL,
@@ -158,12 +152,3 @@ def _clean_environment(options: Options) -> dict[str, str] | None:
     return {name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ} | {
         **options.sandbox.env
     }
-
-
-def _command(descriptor: int, scratch: str) -> list[str]:
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    # The host may have found this package through a directory that it has since left.
-    path = [*(entry for entry in sys.path if isinstance(entry, str)), _PACKAGE_PARENT]
-    if scratch:  # It starts there, and not in the host's directory.
-        path = [os.path.normpath(os.path.join(current_directory(), entry)) for entry in path]
-    return [sys.executable, *flags, "-c", _BOOT, str(descriptor), str(os.getpid()), scratch, *path]
