@@ -144,7 +144,7 @@ def wait(handle: Handle[R], timeout: float | None = 5.0) -> R:
     return state.take()  # type: ignore[no-any-return]
 
 
-def handle_message(handle: Handle[Any], message: object) -> Done | None:
+def handle_message(handle: Handle[R], message: object) -> Done[R] | None:
     """`Done(result)` if `message` is this handle's `Notice` and the handle is unconsumed, else `None`."""
     _, state = _claim(handle)
     if type(message) is Notice and message.ref == state.ref and state.is_done and not state.is_consumed:

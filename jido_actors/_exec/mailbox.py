@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import pykka
 
@@ -18,6 +18,8 @@ from jido_actors.errors import ConfigurationError
 
 if TYPE_CHECKING:
     import asyncio
+
+R_co = TypeVar("R_co", covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +39,10 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class Done(Generic[R_co]):
     """What `handle_message` gives for an execution's own `Notice`. It is true even if `result` is not."""
 
-    result: Any
+    result: R_co
 
     def __bool__(self) -> Literal[True]:
         return True

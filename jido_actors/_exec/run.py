@@ -37,10 +37,16 @@ class RunOptions(TypedDict, total=False):
     max_concurrency: int
 
 
-Returning = Callable[..., Ok[T] | Err | Continue | T]
-Awaiting = Callable[..., Coroutine[Any, Any, Ok[T] | Err | Continue | T]]
+# A type checker cannot solve `Ok[T] | T`, so a function that wraps its value has overloads of its own.
+Wrapping = Callable[..., Ok[T] | Err | Continue] | Callable[..., Coroutine[Any, Any, Ok[T] | Err | Continue]]
+Awaiting = Callable[..., Coroutine[Any, Any, Err | Continue | T]]
+Returning = Callable[..., Err | Continue | T]
 
 
+@overload
+def run(
+    target: Wrapping[T], input: Any = None, context: Any = None, **options: Unpack[RunOptions]
+) -> Ok[T] | Err: ...
 @overload
 def run(
     target: Awaiting[T], input: Any = None, context: Any = None, **options: Unpack[RunOptions]
@@ -77,6 +83,14 @@ def run(
     return Execution(chain, supervisor, trace, new_tracker(trace, queued=timeout is not None)).run(timeout)
 
 
+@overload
+def run_async(
+    target: Wrapping[T],
+    input: Any = None,
+    context: Any = None,
+    reply_to: Any = None,
+    **options: Unpack[RunOptions],
+) -> Handle[Ok[T] | Err]: ...
 @overload
 def run_async(
     target: Awaiting[T],

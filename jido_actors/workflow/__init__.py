@@ -1,7 +1,7 @@
 """Durable workflows: state graphs that may loop, retry, undo, pause for days and outlive their process."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jido_actors.workflow._graph import Graph
 from jido_actors.workflow._history import Checkpoint, RunInfo
@@ -39,9 +39,12 @@ __all__ = [
     "interrupt",
 ]
 
+# Not in `__all__`, since `import *` would then need the `postgres` extra.
+if TYPE_CHECKING:
+    from jido_actors.workflow.savers.postgres import PostgresSaver as PostgresSaver
+else:
 
-def __getattr__(name: str) -> Any:
-    # Not in `__all__`, since `import *` would then need the `postgres` extra.
-    if name == "PostgresSaver":
-        return importlib.import_module("jido_actors.workflow.savers.postgres").PostgresSaver
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name):
+        if name == "PostgresSaver":
+            return importlib.import_module("jido_actors.workflow.savers.postgres").PostgresSaver
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
