@@ -9,12 +9,10 @@ from time import monotonic
 from typing import Any
 
 from jido_actors._action.context import Context
-from jido_actors._action.machine import Batch
 from jido_actors._action.results import Continue, Err, Outcome
 from jido_actors._actors.reactor import reactor
 from jido_actors._actors.threads import borrow
 from jido_actors._supervisor.job import Backend, Job, Stats, stopped
-from jido_actors._supervisor.speeds import QUICK_MICROSECONDS
 from jido_actors._wire.code import isolate
 from jido_actors._wire.codec import decode
 from jido_actors._wire.outcomes import decode_outcome, encode_outcome, encode_progress
@@ -31,6 +29,8 @@ class _Shift(threading.local):
 
 
 class Threaded(Backend):
+    """It never calls a job quick, so it gets no batches, where an item could wait behind a slow one."""
+
     lends_threads = True
 
     def __init__(self) -> None:
@@ -40,10 +40,7 @@ class Threaded(Backend):
         self._is_closed = False
 
     def submit(self, job: Job, attend: bool) -> None:
-        call = job.call
-        inputs = call.input if type(call) is Batch else (call.input,)
-        # The first is copied now, since an asynchronous caller may change it once this returns.
-        work = job, (isolate(inputs[0]), *inputs[1:])
+        work = job, isolate(job.call.input)  # Now, since an asynchronous caller may change it afterwards.
         self._running.add(job)
         if self._is_closed or job.run_limit == 0:
             self._end(job, stopped() if self._is_closed else job.overrun().with_details(started=False))
@@ -54,9 +51,6 @@ class Threaded(Backend):
 
     def kill(self, job: Job) -> None:
         self._end(job, job.verdict)
-
-    def withdraw(self, job: Job) -> None:
-        """The thread looks before each input."""
 
     def close(self) -> None:
         self._is_closed = True
@@ -80,30 +74,20 @@ class Threaded(Backend):
     def _work(self, work: tuple[Job, Any] | None) -> None:
         shift = self._shift
         while work is not None:
-            job, inputs = work
-            outcomes = self._run(job, inputs)
-            if not job.is_ended:
-                job.outcomes = outcomes
+            job, input = work
+            if not job.is_ended and job.verdict is None:
+                outcome = self._run(job, input)
+                if not job.is_ended and job.verdict is None:
+                    job.outcomes = [outcome]
+                    self._completed += 1
             shift.client = job.client
             try:
                 self._end(job, job.verdict)
             finally:
                 work, shift.client, shift.next = shift.next, None, None
 
-    def _run(self, job: Job, inputs: Any) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for input in inputs:
-            if job.is_ended or job.verdict is not None or job.is_withdrawn:
-                break
-            began = monotonic()
-            outcomes.append(self._run_one(job, isolate(input) if outcomes else input, began))
-            self._completed += not job.is_ended
-            job.is_quick = monotonic() - began < QUICK_MICROSECONDS / 1e6
-            if not (job.is_quick and outcomes[-1]):
-                break
-        return outcomes
-
-    def _run_one(self, job: Job, input: Any, began: float) -> Outcome:
+    def _run(self, job: Job, input: Any) -> Outcome:
+        began = monotonic()
         call, client, due, alarm = job.call, job.client, job.deadline, None
         if job.run_limit is not None:
             due = min(began + job.run_limit, due or began + job.run_limit)

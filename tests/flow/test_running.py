@@ -69,12 +69,12 @@ def test_no_item_starts_after_a_failure_in_a_batch(supervisor, tmp_path):
     assert notes(tmp_path / "ran") == [str(n) for n in range(1001)]
 
 
-def test_no_item_waits_behind_a_slow_one_in_its_batch(processes, gate):
+def test_no_item_waits_behind_a_slow_one_in_its_batch(supervisor, gate):
     def visit(path, n):
         return pause(path, n) if n in (1500, 1501) else n
 
     flow = only(Map("m", visit, {"path": gate.path, "n": ref.item}, over=range(5000)))
-    handle = jido.run_async(flow, supervisor=processes)
+    handle = jido.run_async(flow, supervisor=supervisor)
     for visitor in gate.arrivals(2).values():
         visitor.release()
     assert jido.wait(handle, PATIENCE) == jido.Ok([None if n in (1500, 1501) else n for n in range(5000)])
