@@ -60,6 +60,10 @@ class Channels:
                 facts["set"][key] = value
         return facts
 
+    def would_double(self, key: str, value: Any) -> bool:
+        """Whether `key` is a channel that changes when it is handed its own `value`."""
+        return key in self.keys and not same(self._channels[key].fold([value, value]), value)
+
     def merge(self, parent: Branch) -> Facts:
         """What the updates of `parent`'s branches do to its state."""
         updates: dict[str, list[Any]] = {}
@@ -128,6 +132,23 @@ def same(left: Any, right: Any) -> bool:
     except Exception:
         pass
     return _encode_alike(left, right)
+
+
+def identical(left: Any, right: Any) -> bool:
+    """Whether one is a mere copy of the other. Equal values may differ in type, order, zone or precision."""
+    kind = type(left)
+    if kind is not type(right):
+        return False
+    if left is right or _encode_alike(left, right):
+        return True
+    # A set may come back in another order, at any depth.
+    if kind in (set, frozenset):
+        return bool(left == right)
+    if kind in (list, tuple):
+        return len(left) == len(right) and all(map(identical, left, right))
+    if kind is dict:
+        return identical([*left.items()], [*right.items()])
+    return bool(getattr(left, "__dict__", None)) and same(left, right) and identical(vars(left), vars(right))
 
 
 def _encode_alike(left: Any, right: Any) -> bool:

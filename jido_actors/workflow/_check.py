@@ -11,6 +11,7 @@ from typing import Any
 from jido_actors._action.action import Runnable
 from jido_actors._action.targets import innermost, is_action
 from jido_actors.errors import InvalidGraphError
+from jido_actors.flow._faults import suggestion
 from jido_actors.workflow._definition import Definition, Edge, NodeSpec, Options, Topology, reach
 from jido_actors.workflow._nodes import context_parameter
 from jido_actors.workflow._signals import END, JOIN, START
@@ -18,6 +19,7 @@ from jido_actors.workflow.savers.base import Saver
 
 Faults = Iterator[str]
 POLICIES = ("halt", "retry", "compensate")
+_NAMES_SEARCHED = 200
 
 
 def check(graph: Definition, options: Options) -> None:
@@ -164,7 +166,7 @@ def _edge(edge: Edge, names: Mapping[str, None]) -> Faults:
 
 def _known(name: object, names: Mapping[str, None]) -> Faults:
     if not (isinstance(name, str) and name in names):
-        yield f"unknown node {name!r}"
+        yield f"unknown node {name!r}{suggestion(name, names) if len(names) <= _NAMES_SEARCHED else ''}"
 
 
 def _paths(names: Mapping[str, None], topology: Topology) -> Faults:

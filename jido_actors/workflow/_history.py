@@ -12,7 +12,7 @@ from jido_actors.errors import JidoError
 from jido_actors.workflow._journal import StoredRun, Summary, pending_in, replay, restore
 from jido_actors.workflow._results import Pending
 from jido_actors.workflow._run import CHECKPOINT_KINDS, UNDOER, Run
-from jido_actors.workflow._state import State, values_of
+from jido_actors.workflow._state import State, copies_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Checkpoint:
     @property
     def state(self) -> dict[str, Any]:
         """The state of the checkpoint's branch. It is built on demand, so a long history stays small."""
-        return values_of(self._state)
+        return copies_of(self._state)
 
 
 class RunInfo:
@@ -66,7 +66,7 @@ class RunInfo:
     @property
     def state(self) -> dict[str, Any]:
         """The state, without what unmerged branches have written."""
-        return values_of(self._run.root.state)
+        return copies_of(self._run.root.state)
 
     @property
     def error(self) -> JidoError | None:

@@ -12,7 +12,7 @@ from jido_actors.workflow._journal import StoredRun
 from jido_actors.workflow._plan import Plan
 from jido_actors.workflow._run import Branch, Run
 from jido_actors.workflow._signals import END, START
-from jido_actors.workflow._state import Facts, State, copy_of, value_of
+from jido_actors.workflow._state import Facts, State, copies_of, value_of
 from jido_actors.workflow.savers.base import conflict
 
 
@@ -52,7 +52,7 @@ def converted(run_id: str, plan: Plan, version: Any, state: State) -> dict[str, 
     try:
         if plan.migrate is None:
             raise ValueError("the graph has no migrate")
-        new = plan.migrate(version, {key: copy_of(stored) for key, stored in state.items()})
+        new = plan.migrate(version, copies_of(state))
         if not (isinstance(new, Mapping) and all(isinstance(key, str) for key in new)):
             raise TypeError(f"it must return the new state, not {type(new).__name__}")
     except Exception as fault:

@@ -1,12 +1,13 @@
 """The worker's side of a node: its view of the state, `interrupt`, and what it may return.
 
-A node's reply is `None`, a dict of updates, `(ECHO, updates)` if it handed back a copy of the whole state, or
-`(PAUSE, value)`.
+A node's reply is `None`, a dict of updates, `(ECHO, updates)` if they may be a copy of the whole state,
+or `(PAUSE, value)`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
@@ -16,11 +17,11 @@ from typing import Any
 from jido_actors._action.action import Action
 from jido_actors._action.context import Context
 from jido_actors._action.results import Continue, Err, Ok
-from jido_actors._action.shared import Shared
 from jido_actors._action.targets import Instruction, as_mapping, innermost, is_model
+from jido_actors._wire.code.parcels import ReceivedShared
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._signals import Interrupt
-from jido_actors.workflow._state import State, StateView, copy_of, value_of
+from jido_actors.workflow._state import State, StateView, copy_of
 
 PAUSE = "pause"
 ECHO = "echo"
@@ -54,7 +55,7 @@ def interrupt(value: Any = None) -> Any:
     if attempt.asked < len(answers):
         attempt.asked += 1
         return copy_of(answers[attempt.asked - 1])
-    attempt.question = attempt.question or (PAUSE, value)
+    attempt.question = attempt.question or (PAUSE, _without_views(value))
     raise _Paused
 
 
@@ -117,10 +118,16 @@ class FunctionNode(Action[..., Any]):
             if isinstance(returned, Err | Continue):
                 return returned
             if isinstance(returned, Interrupt):
-                return PAUSE, returned.value
+                return PAUSE, _without_views(returned.value)
+        is_view = returned is view and self._output is None
+        returned = view.copy() if is_view else returned
+        if view.fetched:  # Before the output is checked, since that copies it.
+            refuse_own_containers(self.name, returned, self._output, view.fetched, self._channels)
         updates = as_updates(self.name, self._checked(returned), self._output)
-        if view.fetched:
-            refuse_own_containers(self.name, updates, view.fetched, self._channels)
+        if is_view:
+            return ECHO, {key: value for key, value in updates.items() if key not in self._channels}
+        if StateView in map(type, updates.values()):
+            updates = _without_views(updates)
         return (ECHO, updates) if view.listed and all(key in updates for key in view) else updates
 
 
@@ -153,7 +160,19 @@ class ActionNode(FunctionNode):
             }
         if isinstance(self.function, Instruction):
             _, input, context._data = self.function.merged(input, context._data)
-        return action.perform(input, context)
+        if self._input is not None or self._channels.isdisjoint(view.fetched):
+            return action.perform(input, context)
+        return action.schema.call(functools.partial(self._call_noting_copies, view), input, context)
+
+    def _call_noting_copies(self, view: StateView, /, *positional: Any, **named: Any) -> Any:
+        """Checking the input copied it, and it is the copies that the Action could hand back."""
+        action = self._action
+        given = dict(zip(self._keys or (), positional, strict=False)) | named
+        if action.input is not None:
+            whole = positional[0] if positional else named[action.schema._model_name or ""]
+            given = whole if isinstance(whole, dict) else getattr(whole, "__dict__", {})
+        view.fetched |= {key: given[key] for key in view.fetched if key in given}
+        return action.function(*positional, **named)
 
     def _checked(self, value: Any) -> Any:
         return self._action.check_output(value)
@@ -177,17 +196,24 @@ def as_updates(node: str, value: Any, output: str | None) -> dict[str, Any]:
 
 
 def refuse_own_containers(
-    node: str, updates: Mapping[str, Any], read: Mapping[str, Any], channels: frozenset[str]
+    node: str, returned: Any, output: str | None, read: Mapping[str, Any], channels: frozenset[str]
 ) -> None:
+    if channels.isdisjoint(read) or not (output or isinstance(returned, Mapping) or is_model(returned)):
+        return
+    updates = as_updates(node, returned, output)
     for key in channels.intersection(updates, read):
         value = updates[key]
         is_container = hasattr(value, "__len__") and not isinstance(value, str | bytes)
         if value is read[key] and is_container and not (isinstance(value, tuple) and not value):
-            raise _bad_output(
-                node,
-                f"handed the channel {key!r} its own {type(value).__name__} back, which would double every"
-                " entry; return only what is new",
-            )
+            raise handed_back(node, key, value)
+
+
+def handed_back(node: str, key: str, value: Any) -> InvalidInputError:
+    return _bad_output(
+        node,
+        f"handed the channel {key!r} its own {type(value).__name__} back, which would double it;"
+        " return only what is new, and not a copy of the state",
+    )
 
 
 def context_parameter(function: Callable[..., Any], any_name: bool = False) -> str | None:
@@ -221,8 +247,18 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
 
 
 def _fetch(stored: Any) -> Any:
-    """What was sent to a worker is a copy. A `Shared` that never left the host is the walker's own."""
-    return copy_of(stored) if type(stored) is Shared else value_of(stored)
+    """A `Shared` that was sent to a worker opens to a copy. Anything else may be the walker's own."""
+    return stored.open() if isinstance(stored, ReceivedShared) else copy_of(stored)
+
+
+def _without_views(value: Any) -> Any:
+    """A view cannot leave the worker, and stands for a dict, as in `interrupt(state)`."""
+    kind = type(value)
+    if kind is StateView:
+        return {key: value[key] for key in value._state}
+    if kind is dict:
+        return {key: _without_views(item) for key, item in value.items()}
+    return kind(map(_without_views, value)) if kind in (list, tuple) else value
 
 
 def _bad_output(node: str, text: str) -> InvalidInputError:

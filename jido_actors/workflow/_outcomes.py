@@ -9,16 +9,16 @@ from jido_actors._action.machine import Call
 from jido_actors._wire.codec import CodecError
 from jido_actors._wire.outcomes import cannot_cross
 from jido_actors.errors import ActionExecutionError, JidoError, RoutingError
-from jido_actors.workflow._channels import same
-from jido_actors.workflow._nodes import ECHO, PAUSE
+from jido_actors.workflow._channels import Channels, identical
+from jido_actors.workflow._nodes import ECHO, PAUSE, handed_back
 from jido_actors.workflow._plan import Node, Plan
 from jido_actors.workflow._results import Completed, Failed, Interrupted, RunResult
 from jido_actors.workflow._run import Branch, Run
 from jido_actors.workflow._signals import Interrupt
-from jido_actors.workflow._state import Facts, State, value_of, values_of
+from jido_actors.workflow._state import SCALARS, Facts, State, value_of, values_of
 
 
-def read_reply(call: Call, node: Node, reply: Any, state: State) -> dict[str, Any] | Interrupt:
+def read_reply(call: Call, node: Node, reply: Any, channels: Channels) -> dict[str, Any] | Interrupt:
     if call.whole:
         return reply if isinstance(reply, Interrupt) else node.whole_updates(reply, call.input)
     if type(reply) is dict:
@@ -26,8 +26,8 @@ def read_reply(call: Call, node: Node, reply: Any, state: State) -> dict[str, An
     match reply:
         case (tag, value) if tag == PAUSE:
             return Interrupt(value)
-        case (tag, dict(updates)) if tag == ECHO:  # What it only copied, it left alone.
-            return {key: new for key, new in updates.items() if not _is_unchanged(state, key, new)}
+        case (tag, dict(updates)) if tag == ECHO:
+            return _without_copies(node.name, updates, call.input, channels)
     raise ActionExecutionError(
         f"the worker of node {node.name} sent a malformed reply", {"reason": "protocol"}
     )
@@ -75,5 +75,12 @@ def missed_join(branch: Branch) -> RoutingError:
     )
 
 
-def _is_unchanged(state: State, key: str, new: Any) -> bool:
-    return key in state and type(old := value_of(state[key])) is type(new) and same(old, new)
+def _without_copies(node: str, updates: dict[str, Any], state: State, channels: Channels) -> dict[str, Any]:
+    """What a node only copied from the `state` that it was given, it left alone."""
+    copied = {key for key, new in updates.items() if key in state and identical(value_of(state[key]), new)}
+    if all(key in channels.keys and type(updates[key]) in SCALARS for key in copied):
+        return updates  # Nothing shows a copy: a number may well equal its channel, as in 1 + 1.
+    for key in sorted(copied):
+        if channels.would_double(key, updates[key]):
+            raise handed_back(node, key, updates[key])
+    return {key: new for key, new in updates.items() if key not in copied}

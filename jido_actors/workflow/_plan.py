@@ -53,10 +53,9 @@ class Node:
         return dict(view) if input is view else input
 
     def whole_updates(self, value: Any, input: Any) -> dict[str, Any]:
-        updates = as_updates(self.name, value, self._spec.output)
         if isinstance(input, dict):
-            refuse_own_containers(self.name, updates, input, self._channels)
-        return updates
+            refuse_own_containers(self.name, value, self._spec.output, input, self._channels)
+        return as_updates(self.name, value, self._spec.output)
 
     def retries(self, error: JidoError, attempt: int) -> bool:
         """Whether to try again after `attempt` ended in `error`. It raises what `retry_on` raises."""

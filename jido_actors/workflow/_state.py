@@ -1,6 +1,6 @@
 """A run's state, kept so that a step costs what it changed.
 
-A `State` is a dict that is never changed: a step makes a new one, which shares the old one's values. Small
+A `State` is a mapping that is never changed: a step makes a new one, which shares the old one's values. Small
 values lie in it as they are, and the others in `Shared`. User code reads copies, through a `StateView`.
 """
 
@@ -9,17 +9,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from jido_actors._action.shared import Shared
+from jido_actors._action.shared import Shared, joined
 from jido_actors._wire.code import isolate
 from jido_actors._wire.codec import CodecError, decode, encode
+from jido_actors.workflow._wide import WideState
 
-State = dict[str, Any]
+State = dict[str, Any] | WideState
 Facts = dict[str, Any]  # Of a change: "set" maps keys to values, and "grow" maps keys to what they gained.
 
 SCALARS = frozenset({type(None), bool, int, float, complex})
 ATOMS = SCALARS | {str, bytes}
 _SHORT_TEXT = 256
 _FEW_ITEMS = 8
+_MANY_KEYS = 256
+_MOST_LINKS_ALIKE = 16
 
 
 class StateView(Mapping[str, Any]):
@@ -54,6 +57,10 @@ class StateView(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._state)
 
+    def copy(self) -> dict[str, Any]:
+        """The state as a dict of the caller's own."""
+        return dict(self)
+
     def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
         return {**self, **other}
 
@@ -64,20 +71,37 @@ class StateView(Mapping[str, Any]):
         return dict, (dict(self),)
 
     def __repr__(self) -> str:
-        return repr(dict(self))
+        return repr({key: self[key] for key in self._state})
 
 
 def changed(state: State, facts: Facts) -> State:
     """The state after a change."""
-    state = state.copy()
+    new = state.copy() if type(state) is dict else {}
     if "set" in facts:
         for key, value in facts["set"].items():
-            state[key] = value if type(value) in SCALARS or _is_small(value) else Shared(value)
+            new[key] = value if type(value) in SCALARS or _is_small(value) else Shared(value)
     if "grow" in facts:
         for key, tail in facts["grow"].items():
             base = state[key]
-            state[key] = Shared(tail, base if type(base) is Shared else Shared(base))
-    return state
+            new[key] = _grown(base if type(base) is Shared else Shared(base), tail)
+    if type(state) is not dict:
+        return state | new
+    return new if len(new) <= _MANY_KEYS else WideState() | new
+
+
+def _grown(base: Shared, tail: Any) -> Shared:
+    """A reader pays for each link, so a row of links of about one size is joined, as digits carry."""
+    while tail:
+        row, link, small = [], base, len(tail) * _MOST_LINKS_ALIKE // 2
+        while link.base is not None and len(link.tail) < small:
+            row.append(link)
+            link = link.base
+        if len(row) + 1 < _MOST_LINKS_ALIKE:
+            return Shared(tail, base)
+        for each in row:
+            each._whole = None  # An undo may keep the link, and no later one leads to it to clear this.
+        base, tail = link, joined([*(each.tail for each in reversed(row)), tail])
+    return base
 
 
 def value_of(stored: Any) -> Any:
@@ -85,7 +109,11 @@ def value_of(stored: Any) -> Any:
 
 
 def values_of(state: State) -> dict[str, Any]:
-    return {key: value_of(stored) for key, stored in state.items()}
+    return {key: value_of(stored) for key, stored in state.copy().items()}
+
+
+def copies_of(state: State) -> dict[str, Any]:
+    return {key: copy_of(stored) for key, stored in state.copy().items()}
 
 
 def copy_of(stored: Any) -> Any:

@@ -29,4 +29,4 @@ def state_for_undo(run: Run, plan: Plan, visit: Visit) -> State:
     then, now = visit.state, run.root.state
     if visit.version != plan.version:
         then = changed({}, {"set": converted(run.run_id, plan, visit.version, then)})
-    return {**now, **then, **{key: now[key] for key in run.undo_wrote - visit.wrote if key in now}}
+    return now.copy() | then.copy() | {key: now[key] for key in run.undo_wrote - visit.wrote if key in now}

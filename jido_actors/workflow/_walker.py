@@ -215,9 +215,9 @@ class Walker:
 
     def _returned(self, call: Call, branch: Branch, node: Node, outcome: Ok[Any]) -> None:
         is_undo = branch is self.run.undoer
-        updates: Any = {}
+        updates: Any = None
         try:
-            updates = read_reply(call, node, outcome.value, self.run.root.state if is_undo else branch.state)
+            updates = read_reply(call, node, outcome.value, self._plan.channels)
             if isinstance(updates, Interrupt):
                 if is_undo:
                     raise ConfigurationError(f"the undo of {node.name} cannot interrupt")
@@ -235,7 +235,7 @@ class Walker:
         except (JidoError, CodecError) as fault:
             self._out += self._close(call, as_error(fault))
             # It ran to its end, so it has had its effect, and another attempt would only repeat that.
-            facts = {} if isinstance(updates, Interrupt) else {"refused": updates}
+            facts = {"refused": updates} if type(updates) is dict else {"in_doubt": updates is None}
             return self._fail(branch, node.name, fault, facts)
         if call.span is not None:
             self._out += self._close(call)

@@ -70,6 +70,7 @@ def test_every_fault_is_listed():
         (line(nothing, channels={"log": None}), "reducer"),
         (line(nothing, channels={"log": max}).add_channel("log", max), "duplicate channel"),
         (line(nothing).add_join("nothing", ["x"]), "unknown node 'x'"),
+        (line(nothing).add_edge("nothign", END), "unknown node 'nothign'; did you mean 'nothing'?"),
         (line(nothing).add_join(END, ["nothing"]), "no fan-out"),
         (fan({"a": nothing}, max_concurrency=0), "max_concurrency"),
         (fan({"a": nothing}).add_join(END, ["a"]), "already have a join"),
