@@ -77,7 +77,6 @@ def start(
     flow: Flow | Instruction | str,
     input: Any = None,
     context: Any = None,
-    *,
     supervisor: BaseSupervisor | None = None,
     max_concurrency: int = DEFAULT_CONCURRENCY,
 ) -> Execution:

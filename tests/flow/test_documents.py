@@ -5,6 +5,7 @@ import datetime
 import decimal
 import json
 import pickle
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -37,6 +38,12 @@ def test_json_round_trips():
     assert flow.to_json(REGISTRY) == TEXT
     assert drive(flow, {"items": [1, 2]}) == drive(EVERYTHING, {"items": [1, 2]}) == Ok(VALUE)
     assert '      "over": {"$ref": ["input", "items"]},\n' in TEXT
+
+
+def test_a_document_of_version_1_still_runs():
+    flow = Flow.from_json(Path(__file__).with_name("document_version_1.json").read_bytes(), REGISTRY)
+    assert flow == EVERYTHING
+    assert drive(flow, {"items": [1, 2]}) == Ok(VALUE)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -233,3 +233,8 @@ def test_a_wave_may_be_wider_than_one_round_of_admission(supervisor):
     flow = Flow("f", [Map(f"m{n}", echo, over=[]) for n in range(600)], output=None)
     works, execution = jido.start(flow).wave()
     assert (len(works), len(execution.ready())) == (600, 600)
+
+
+def test_start_takes_its_options_by_position(supervisor):
+    flow = Flow("f", [Step("a", lambda: 1)], output=ref.result["a"])
+    assert jido.start(flow, {}, {}, supervisor, 1).continue_().result() == jido.Ok(1)
