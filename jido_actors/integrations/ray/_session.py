@@ -108,7 +108,9 @@ def unfitness(place: Place, failure: Exception | None) -> JidoError | None:
     """Why a node that is there cannot run workers, or `None` if it was merely lost as it started."""
     if isinstance(failure, JidoError):
         why, details = failure.message, failure.details
-    elif isinstance(failure, RayTaskError | RuntimeEnvSetupError) or getattr(failure, "actor_init_failed", 0):
+    elif isinstance(failure, RayTaskError | RuntimeEnvSetupError) or getattr(
+        failure, "actor_init_failed", False
+    ):
         last_line = str(failure).strip().rpartition("\n")[2]
         why, details = f"{last_line} (it needs the driver's version of jido_actors)", {}
     else:
