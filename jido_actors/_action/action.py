@@ -62,6 +62,7 @@ class Action(Runnable, Generic[P, R_co]):
 
     @functools.cached_property
     def schema(self) -> Schema:
+        """The validators, for the runtime. `describe` gives the schemas as JSON Schema."""
         # Imported here, so that a host that only sends calls never pays for importing pydantic.
         from jido_actors._action.schema import schema_of
 

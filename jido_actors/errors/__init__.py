@@ -1,6 +1,6 @@
 """Every error that the library returns or raises."""
 
-from jido_actors.errors._base import JidoError
+from jido_actors.errors._base import JidoError, WorkerTraceback
 
 __all__ = [
     "ActionError",
@@ -32,7 +32,7 @@ __all__ = [
     "WorkflowError",
 ]
 
-JidoError.__module__ = __name__
+JidoError.__module__ = WorkerTraceback.__module__ = __name__
 
 
 class ActionError(JidoError):

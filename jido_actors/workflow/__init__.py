@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from jido_actors._public import publish as _publish
 from jido_actors.workflow._graph import Graph
 from jido_actors.workflow._history import Checkpoint, RunInfo
 from jido_actors.workflow._nodes import interrupt
@@ -38,6 +39,7 @@ __all__ = [
     "generate_run_id",
     "interrupt",
 ]
+_publish(globals())
 
 # Not in `__all__`, since `import *` would then need the `postgres` extra.
 if TYPE_CHECKING:

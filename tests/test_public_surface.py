@@ -1,0 +1,276 @@
+"""Programs are written against these names and signatures, so a change to one must be meant."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import pickle
+import queue
+import re
+import traceback
+import typing
+
+import pytest
+
+import jido_actors as jido
+from jido_actors import flow, workflow
+from tests.support import ROOT, run_script
+
+NAMES = {
+    "jido_actors": """
+        Action Context Continue Done Err Execution Handle InProcessSupervisor Instruction Notice Ok Progress
+        Sandbox Supervisor Work action cancel describe errors handle_message register_type run run_async start
+        telemetry wait""",
+    "jido_actors.errors": """
+        JidoError ActionError InvalidInputError ConfigurationError ActionExecutionError ActionTimeoutError
+        ActionInternalError FlowError InvalidDefinitionError InvalidExecutionError FlowExecutionError
+        FlowTimeoutError FlowInternalError ExecError InvalidHandleError AsyncTimeoutError AsyncExecutionError
+        ExecutionCancelledError WorkflowError InvalidGraphError RoutingError MergeConflictError
+        RunTimeoutError NoSaverError NoCheckpointError RunConflictError SaverError""",
+    "jido_actors.telemetry": "Event Subscription attach",
+    "jido_actors.flow": "Case Choice Dispatch Flow Iterate Map Reduce Step Subflow ref",
+    "jido_actors.workflow": """
+        END START Checkpoint Completed Directive Emit Failed Graph Interrupt Interrupted MemorySaver Pending
+        RunHandle RunInfo Saver Send SqliteSaver Stop Stream Workflow generate_run_id interrupt""",
+    "jido_actors.workflow.savers": "Claim Record Saver Snapshot StoredRun Summary Write",
+    "jido_actors.integrations.otel": "instrument",
+}
+
+RUN = "timeout=None, supervisor=None, max_continuations=256, max_concurrency=8"
+CALL = "run_timeout=60.0, context=None, reply_to=None"
+SIGNATURES = {
+    "action": "function=None, /, *, name=None, input=None",
+    "run": f"target, input=None, context=None, *, {RUN}",
+    "run_async": f"target, input=None, context=None, reply_to=None, *, {RUN}",
+    "describe": "target, *, supervisor=None, timeout=None",
+    "register_type": "cls, encode, decode",
+    "wait": "handle, timeout=5.0",
+    "handle_message": "handle, message",
+    "cancel": "handle",
+    "Ok": "value, extras=None",
+    "Err": "error, extras=None",
+    "Continue": "target, input=None",
+    "Instruction": "target, params=None, context=None",
+    "Done": "result",
+    "Progress": "ref, value",
+    "Notice": "ref, monitor_ref",
+    "Supervisor": "max_workers=None, *, preload=(), initializer=None, max_calls_per_worker=None, "
+    "max_queued=None, call_timeout=None, memory_limit=None, max_message_size=None, grace=0.0, stdout=None, "
+    "stderr=None, sandbox=None",
+    "Supervisor.stop": "self, drain=0.0",
+    "InProcessSupervisor": "",
+    "Sandbox": "*, read=(), write=(), network=False, env=None",
+    "telemetry.attach": "handler, prefix='jido'",
+    "start": "flow, input=None, context=None, supervisor=None, max_concurrency=8",
+    "Execution.step": "self, token=None",
+    "flow.Flow": "name, components, *, output, input_schema=None, output_schema=None, description=None",
+    "flow.Flow.to_json": "self, registry",
+    "flow.Flow.from_json": "text, registry",
+    "flow.Step": "name, action, params=None, *, after=()",
+    "flow.Subflow": "name, flow, params=None, *, after=()",
+    "flow.Choice": "name, cases, *, after=()",
+    "flow.Case": "name, action, params=None, *, when=None",
+    "flow.Map": "name, action, params=None, *, after=(), over, on_error='fail_fast'",
+    "flow.Reduce": "name, action, params=None, *, after=(), over, initial",
+    "flow.Iterate": "name, action, params=None, *, after=(), initial, update=<factory>, until, "
+    "max_iterations",
+    "flow.Dispatch": "name, decision, params=None, *, after=(), expander",
+    "workflow.Graph": "name, version=1",
+    "workflow.Graph.add_node": "self, name, node, *, compensate=None, timeout=None, max_attempts=None, "
+    "retry_on=None, input=None, output=None",
+    "workflow.Graph.add_edge": "self, source, target_or_targets, *, when=None",
+    "workflow.Graph.add_conditional_edge": "self, source, chooser, candidates",
+    "workflow.Graph.add_join": "self, target, branches, *, max_concurrency=8",
+    "workflow.Graph.add_channel": "self, key, reducer",
+    "workflow.Graph.compile": "self, *, failure_policy=None, max_attempts=None, retry_backoff=0.1, "
+    "saver=None, supervisor=None, directives=None, migrate=None",
+    "workflow.Workflow.invoke": f"self, state, *, run_id=None, {CALL}",
+    "workflow.Workflow.invoke_async": f"self, state, *, run_id=None, {CALL}",
+    "workflow.Workflow.stream_events": f"self, state, *, run_id=None, {CALL}",
+    "workflow.Workflow.resume": f"self, run_id, value, *, interrupt_id=None, {CALL}",
+    "workflow.Workflow.resume_async": f"self, run_id, value, *, interrupt_id=None, {CALL}",
+    "workflow.Workflow.resume_events": f"self, run_id, value, *, interrupt_id=None, {CALL}",
+    "workflow.Workflow.recover": f"self, run_id, *, {CALL}",
+    "workflow.Workflow.abort": f"self, run_id, *, {CALL}",
+    "workflow.Workflow.preflight_resume": "self, run_id",
+    "workflow.Completed": "state, run_id, nodes_executed",
+    "workflow.Interrupted": "run_id, state, value, interrupt_id, pending=<factory>",
+    "workflow.Failed": "error, state, run_id=None, in_doubt=<factory>, compensation_errors=<factory>",
+    "workflow.Pending": "interrupt_id, node, value",
+    "workflow.Send": "name, updates=<factory>",
+    "workflow.SqliteSaver": "path, *, create=True",
+    "workflow.PostgresSaver": "dsn, lease=30.0, *, create=True",
+    "workflow.Saver.get": "self, run_id",
+    "workflow.Saver.runs": "self, status=None",
+    "workflow.Saver.history": "self, run_id, *, detailed=False",
+    "workflow.Saver.delete": "self, run_id",
+    "workflow.Saver.prune": "self, older_than",
+}
+
+# Each class's own methods and properties. Its fields are in its signature.
+METHODS = {
+    "Action": "check_output description perform schema",
+    "Context": "emit execution_id idempotency_key outcome remaining resume_value span_id trace_id",
+    "Ok": "unwrap",
+    "Err": "unwrap",
+    "Execution": "continue_ native ready result status step wave",
+    "Handle": "actor close done execution_id monitor_ref owner send throw",
+    "Supervisor": "as_default stats stop",
+    "InProcessSupervisor": "as_default stats stop",
+    "errors.JidoError": "details message raised retryable to_dict to_json with_details",
+    "telemetry.Subscription": "detach",
+    "flow.Flow": "from_json json_schema to_json to_mermaid",
+    "workflow.Graph": "add_channel add_conditional_edge add_edge add_join add_node compile name version",
+    "workflow.Workflow": "abort invoke invoke_async name preflight_resume recover resume resume_async "
+    "resume_events saver stream_events to_mermaid version",
+    "workflow.Stream": "aclose close result",
+    "workflow.Saver": "claim close create delete get history prune read remove remove_finished require runs "
+    "summaries",
+}
+
+PUBLIC = {
+    f"{module}.{name}": getattr(importlib.import_module(module), name)
+    for module, names in NAMES.items()
+    for name in names.split()
+} | {"jido_actors.workflow.PostgresSaver": workflow.PostgresSaver}
+CLASSES = {path: value for path, value in PUBLIC.items() if isinstance(value, type)}
+REFERENCE = ROOT / "docs/reference.md"
+
+
+def find(path):
+    return functools.reduce(getattr, path.split("."), jido)
+
+
+def methods(cls):
+    """Those that this library defines."""
+    ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("jido_actors")]
+    names = {name for base in ours for name in vars(base) if not name.startswith("_")}
+    members = {name: getattr(cls, name) for name in sorted(names)}
+    return {
+        name: member
+        for name, member in members.items()
+        if callable(member) or isinstance(member, property | functools.cached_property)
+    }
+
+
+@pytest.mark.parametrize("module", NAMES)
+def test_a_module_exports_exactly_its_names(module):
+    assert sorted(importlib.import_module(module).__all__) == sorted(NAMES[module].split())
+
+
+def test_the_ray_integration_exports_one_documented_name(tmp_path):
+    if importlib.util.find_spec("ray") is None:
+        pytest.skip("Ray is not installed")
+    source = """
+        import warnings
+        warnings.simplefilter("ignore")  # Ray's own.
+        from jido_actors.integrations import ray
+        print(ray.__all__, ray.RaySupervisor.__module__, bool(ray.RaySupervisor.__doc__))
+    """
+    assert run_script(tmp_path, source) == "['RaySupervisor'] jido_actors.integrations.ray True\n"
+
+
+@pytest.mark.parametrize("path", SIGNATURES)
+def test_a_signature_is_as_promised(path):
+    parameters = inspect.signature(find(path)).parameters.values()
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    assert str(bare) == f"({SIGNATURES[path]})"
+
+
+@pytest.mark.parametrize("path", METHODS)
+def test_a_class_has_exactly_its_methods(path):
+    assert list(methods(find(path))) == METHODS[path].split()
+
+
+def test_every_name_and_method_has_a_docstring():
+    # Without one of its own, a dataclass shows its signature.
+    documented = {path: value for path, value in PUBLIC.items() if not isinstance(value, str)}
+    bare = [path for path, value in documented.items() if re.match(r"\w+\(|$", value.__doc__ or "")]
+    for path, cls in CLASSES.items():
+        bare += [f"{path}.{name}" for name, method in methods(cls).items() if not inspect.getdoc(method)]
+    assert bare == []
+
+
+def test_every_class_has_a_repr():
+    made_by_users = {workflow.Directive, workflow.Saver, workflow.savers.Claim}
+    assert {cls for cls in CLASSES.values() if cls.__repr__ is object.__repr__} == made_by_users
+
+
+def add(a: int, b: int = 1) -> int:
+    return a + b
+
+
+def test_a_repr_says_which_one_it_is_and_shows_no_secret(tmp_path):
+    sums = flow.Flow("sums", [flow.Step("one", add, {"a": 1})], output=flow.ref.result["one"])
+    graph = workflow.Graph("refund").add_node("ask", lambda state: workflow.interrupt("why?"))
+    graph.add_edge(workflow.START, "ask").add_edge("ask", workflow.END)
+    secret = {"token": "hunter2"}
+    with (
+        jido.InProcessSupervisor() as supervisor,
+        supervisor.as_default(),
+        workflow.SqliteSaver(tmp_path / "runs.db") as saver,
+        jido.telemetry.attach(queue.SimpleQueue().put, "jido.flow") as subscription,
+    ):
+        refunds = graph.compile(saver=saver)
+        handle = jido.run_async(add, {"a": 1}, secret)
+        jido.wait(handle, None)
+        stream = refunds.stream_events({}, run_id="A-17", context=secret)
+        list(stream)
+        execution = jido.start(sums, {}, secret)
+        expected = [
+            (jido.action(add), "add"),
+            (jido.Context(secret), "token"),
+            (jido.Instruction(jido.action(add), context=secret), "add"),
+            (jido.Err("no luck"), "no luck"),
+            (jido.Sandbox(read=[tmp_path], env=secret), str(tmp_path)),
+            (handle, "consumed"),
+            (supervisor, "workers busy"),
+            (supervisor.stats(), "queued=0"),
+            (subscription, "jido.flow"),
+            (sums, "sums"),
+            (flow.ref.result["one"][0], "ref.result['one'][0]"),
+            (execution, "sums"),
+            (execution.ready()[0], "one"),
+            (graph, "refund"),
+            (refunds, "refund"),
+            (stream, "A-17"),
+            (stream.result, "why?"),
+            (saver, "runs.db"),
+            (saver.get("A-17"), "paused"),
+            (refunds.preflight_resume("A-17"), "A-17"),
+            (workflow.PostgresSaver("postgresql://app:hunter2@/shop"), "shop"),
+        ]
+        for value, telling in expected:
+            assert telling in repr(value)
+            assert not re.search(r"hunter2|jido_actors[\w.]*\._", repr(value))
+
+
+def test_a_traceback_names_its_exceptions_by_public_paths(processes):
+    with pytest.raises(jido.errors.JidoError) as caught:
+        jido.run(lambda: 1 / 0, supervisor=processes).unwrap()
+    assert re.findall(r"^jido_actors\S*", "".join(traceback.format_exception(caught.value)), re.M) == [
+        "jido_actors.errors.WorkerTraceback:",
+        "jido_actors.errors.ActionExecutionError:",
+    ]
+
+
+def test_a_class_shows_its_public_path_and_can_still_be_pickled_and_inspected():
+    assert repr(jido.Supervisor) == "<class 'jido_actors.Supervisor'>"
+    assert repr(workflow.Graph) == "<class 'jido_actors.workflow.Graph'>"
+    for cls in CLASSES.values():
+        assert pickle.loads(pickle.dumps(cls)) is cls
+    assert list(typing.get_type_hints(jido.Ok)) == ["value", "extras"]
+
+
+def test_the_reference_has_every_name():
+    written = set(re.findall(r"`(\w+)[`(]", REFERENCE.read_text()))
+    assert {path.rpartition(".")[2] for path in PUBLIC} | {"RaySupervisor"} <= written
+
+
+def test_the_manual_has_every_option():
+    code = " ".join(
+        " ".join(re.findall(r"^```text\n.*?^```|`[^`\n]+`", page.read_text(), re.S | re.M))
+        for page in ROOT.glob("docs/*.md")
+    )
+    options = {name for path in SIGNATURES for name in inspect.signature(find(path)).parameters}
+    assert options - set(re.findall(r"\w+", code)) == {"self"}
