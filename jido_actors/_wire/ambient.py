@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
 import sys
@@ -16,6 +17,11 @@ raw_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defi
 # `logging` empties this cache whenever any level changes, so an entry of ours shows that none has.
 _level_cache: dict[int, bool] = logging.root._cache  # type: ignore[attr-defined]
 _OUR_ENTRY = -7919
+# `os.getcwd` lets go of the interpreter's lock, so in a burst every call would be a switch of threads.
+_getcwd = ctypes.PyDLL(None).getcwd
+_getcwd.restype = ctypes.c_char_p
+_PATH_BUFFER = ctypes.create_string_buffer(4096), ctypes.c_size_t(4096)
+_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +35,10 @@ class Ambient:
 
 
 def current_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:  # It was deleted, and has no other name now.
+    path: bytes | None = _getcwd(*_PATH_BUFFER)
+    if path is None:  # It was deleted, or its name is too long to be used.
         return f"/proc/{os.getpid()}/cwd"
+    return path.decode(*_ENCODING)
 
 
 def capture() -> Ambient:
