@@ -36,6 +36,10 @@ class Runnable:
         """The value of a success, as it is to be returned."""
         return value
 
+    def _sandbox_terms(self) -> type[Any] | None:
+        """Asked in the host: a kind of `Terms`, if this needs its own in order to run in a sandbox."""
+        return None
+
 
 class Action(Runnable, Generic[P, R_co]):
     """A function with a name and schemas. Calling it calls the function; `run` runs it in a worker."""
@@ -110,7 +114,7 @@ def action(function: Any = None, /, *, name: str | None = None, input: type[Any]
 class PlainFunction(Runnable):
     """A function as an Action with defaults. Quick to make, since schemas last as long as their functions."""
 
-    __slots__ = ("_function", "_schema", "name")
+    __slots__ = ("_function", "name", "schema")
     _schemas: ClassVar[weakref.WeakKeyDictionary[Any, Schema]] = weakref.WeakKeyDictionary()
 
     def __init__(self, function: FunctionType) -> None:
@@ -121,11 +125,11 @@ class PlainFunction(Runnable):
         schema = self._schemas.get(self._function)
         if schema is None:
             schema = self._schemas[self._function] = Action(self._function).schema
-        self._schema = schema
+        self.schema = schema
         return schema.call(self._function, input, context)
 
     def check_output(self, value: Any) -> Any:
-        return self._schema.check_output(value)
+        return self.schema.check_output(value)
 
 
 def as_action(function: Callable[..., Any]) -> Runnable:

@@ -63,7 +63,7 @@ class Nursery:
     def spawn(self, child: Child, descriptors: list[int]) -> None:
         worker_id = next(self._ids)
         with contextlib.suppress(ConnectionError):  # The template is dead, and `_on_gone` will say so.
-            control.send(self._control, [control.SPAWN, worker_id], descriptors)
+            control.send(self._control, [control.SPAWN, worker_id, control.for_templates], descriptors)
         self._children[worker_id], self._ids_of[child] = child, worker_id
 
     def set_busy(self, child: Child, is_busy: bool) -> None:

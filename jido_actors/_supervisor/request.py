@@ -126,11 +126,8 @@ class WireBackend(Backend):
 
     def outcomes(self, job: Job) -> list[Outcome]:
         unknown = self.unknown_classes(job)
-        outcomes = [
-            decode_outcome(kind, payload, blobs, unknown) for kind, _, _, payload, blobs in job.replies
-        ]
-        if self._border is not None:
-            outcomes = [self._border.admit(job, outcome) for outcome in outcomes]
+        read = decode_outcome if self._border is None else functools.partial(self._border.admit, job)
+        outcomes = [read(kind, payload, blobs, unknown) for kind, _, _, payload, blobs in job.replies]
         if job.failure is not None:
             outcomes.append(Err(job.failure))
         return outcomes

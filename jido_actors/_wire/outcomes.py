@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
@@ -15,6 +15,8 @@ from jido_actors._wire.errors import decode_error, encode_error
 from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
 from jido_actors.flow import Flow
 from jido_actors.flow._data import flow_from_data, flow_to_data
+
+Mark = Callable[[str], str]  # Given each name of code in a continuation, as by `flow_from_data`.
 
 
 def encode_outcome(outcome: Outcome, blobs: list[Any] | None, plain: bool = False) -> tuple[int, bytes]:
@@ -40,11 +42,13 @@ def encode_outcome(outcome: Outcome, blobs: list[Any] | None, plain: bool = Fals
     return encode_outcome(Err(error), None, plain)
 
 
-def decode_outcome(kind: int, payload: bytes, blobs: Sequence[io.BytesIO], unknown: Any) -> Outcome:
+def decode_outcome(
+    kind: int, payload: bytes, blobs: Sequence[io.BytesIO], unknown: Any, mark: Mark = str
+) -> Outcome:
     """The reverse of `encode_outcome`, for data from a worker that may be broken."""
     try:
         data = decode(payload, blobs, unknown=unknown)
-        return Ok(data) if kind == frames.VALUE else _outcome_from_data(data, unknown)
+        return Ok(data) if kind == frames.VALUE else _outcome_from_data(data, unknown, mark)
     except CodecError as failure:
         return Err(cannot_cross(failure))
     except JidoError as failure:
@@ -76,16 +80,16 @@ def _with_plain_path(
     return failure
 
 
-def _outcome_from_data(data: Any, unknown: Any) -> Outcome:
+def _outcome_from_data(data: Any, unknown: Any, mark: Mark) -> Outcome:
     match data:
         case {"value": value, "extras": extras}:
             return Ok(value, extras)
         case {"error": bytes(error), "extras": extras}:
             return Err(decode_error(error, unknown=unknown), extras)
         case {"continue": target, "input": input}:
-            return Continue(_target_from_data(target), input)
+            return Continue(_target_from_data(target, mark), input)
         case {"redirect": target}:
-            return Redirect(_target_from_data(target))
+            return Redirect(_target_from_data(target, mark))
     raise _malformed()
 
 
@@ -103,16 +107,16 @@ def _target_to_data(target: Any) -> Any:
     return ["code", sealed.name, sealed.code]
 
 
-def _target_from_data(data: Any) -> Any:
+def _target_from_data(data: Any, mark: Mark) -> Any:
     match data:
         case str():
-            return data
+            return mark(data)
         case ["code", str(name), bytes(code)]:
-            return Sealed(name, code)
+            return Sealed(mark(name), code)
         case ["flow", flow]:
-            return flow_from_data(flow)
+            return flow_from_data(flow, mark)
         case ["instruction", target, dict(params), dict(context)]:
-            return Instruction(_target_from_data(target), params, context)
+            return Instruction(_target_from_data(target, mark), params, context)
     raise _malformed()
 
 

@@ -1,7 +1,7 @@
 """The messages between the host and the template. Each is one packet, and may carry descriptors.
 
 host to template    SETTINGS fields          first, and once
-                    SPAWN id                 with the worker's socket, tickets, stdout and stderr
+                    SPAWN id modules         with the worker's socket, tickets, stdout and stderr
                     BUSY id flag             with a memory limit: whether the worker has work
 template to host    SPAWNED id pid           with a pidfd
                     REFUSED id text          the fork failed
@@ -34,6 +34,8 @@ _MOST_DESCRIPTORS = 4
 
 # What the floors above want done in a worker that has just shut itself in.
 once_sandboxed: list[Callable[[], object]] = []
+# Modules of theirs that the host has loaded. A template imports them, so that no worker has to.
+for_templates: list[str] = []
 
 
 class SandboxSettings(TypedDict):

@@ -6,7 +6,7 @@ reserved does not, and nor do mapped files, which the kernel can drop.
 
 from __future__ import annotations
 
-import functools
+import math
 import os
 import re
 import signal
@@ -21,6 +21,7 @@ _FASTEST_GROWTH = 8e9
 _SOONEST, _LATEST = 0.002, 0.1
 _REST_FOR_EFFORT = 4  # Measuring one worker takes at most a fifth of the template's time.
 _STRAY_WORK = 0.01  # The processor time after which an idle worker is measured: it has a thread at work.
+_BORROWING_SECONDS = 0.25  # How long a new process may take to reach its `exec`.
 
 _WHOLE_PAGES = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", re.MULTILINE)
 _SHARES_OF_PAGES = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.MULTILINE)
@@ -38,6 +39,7 @@ class Meter:
         self._is_due = False
         self._is_closed = False
         self._was_over = False
+        self._first_seen: dict[int, float] = {}
         self.has_killed = False
         self._look_in(_SOONEST)
 
@@ -64,8 +66,10 @@ class Meter:
             return
         began = monotonic()
         family = linux.family(self._pid)
-        room = self._limit - _usage(family, self._limit)
-        # A child that has yet to `exec` borrows its parent's memory, and one look might count that twice.
+        self._first_seen = {pid: self._first_seen.get(pid, began) for pid in family}
+        newcomers = {pid for pid, seen in self._first_seen.items() if began - seen < _BORROWING_SECONDS}
+        room = self._limit - _usage(family, newcomers, self._limit)
+        # Shares change when a process ends in the middle of a look, so one look may count a page twice.
         if room < 0 and (self._was_over or len(family) == 1):
             self._kill()
             return
@@ -82,18 +86,20 @@ class Meter:
         kill_group(self._pid)
 
 
-def _usage(family: dict[int, list[int]], limit: int) -> int:
+def _usage(family: dict[int, list[int]], newcomers: set[int], limit: int) -> int:
     """Counting a shared page for each process is quick. Dividing it up is slow, so that comes second."""
-    quick = [_total(_WHOLE_PAGES, _report(threads, "status")) for threads in family.values()]
-    if sum(quick) <= limit:
-        return sum(quick)
-    reports = map(functools.partial(_report, name="smaps_rollup"), family.values())
-    # Equal reports are of one address space. A process that hides its report is charged in full.
-    shares = {
-        report or pid: _total(_SHARES_OF_PAGES, report) or whole
-        for pid, report, whole in zip(family, reports, quick, strict=True)
-    }
-    return sum(shares.values())
+    quick = sum(_total(_WHOLE_PAGES, _report(threads, "status")) for threads in family.values())
+    if quick <= limit:
+        return quick
+    shares: list[int] = []
+    for pid, threads in family.items():  # Parents come first.
+        report = _report(threads, "smaps_rollup")
+        # A process that hides its report is charged in full.
+        share = _total(_SHARES_OF_PAGES, report) or _total(_WHOLE_PAGES, _report(threads, "status"))
+        # Until its `exec`, a child borrows its parent's memory, and reports about the same.
+        if not (pid in newcomers and any(math.isclose(share, other, rel_tol=0.1) for other in shares)):
+            shares.append(share)
+    return sum(shares)
 
 
 def _report(threads: list[int], name: str) -> bytes:

@@ -95,7 +95,8 @@ class Template:
 
     def _on_message(self) -> None:
         match control.receive(self._control):
-            case [control.SPAWN, worker_id], descriptors:
+            case [control.SPAWN, worker_id, modules], descriptors:
+                _catch_up(modules)
                 self._spawn(worker_id, descriptors)
             case [control.BUSY, worker_id, is_busy], _:
                 if (child := self._workers.get(worker_id)) and child.meter is not None:
@@ -191,6 +192,12 @@ def _preload(names: list[str]) -> JidoError | None:
         except BaseException as failure:
             return start_failure(f"preload of {name!r}", failure)
     return None
+
+
+def _catch_up(modules: list[str]) -> None:
+    if missing := [name for name in modules if name not in sys.modules]:
+        _preload(missing)  # If that fails, the call that needs one will say why.
+        gc.freeze()
 
 
 def _close_all_but(kept: set[int]) -> None:

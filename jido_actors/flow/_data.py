@@ -28,9 +28,12 @@ def flow_to_data(flow: Definition, seal: Callable[[Any], Sealed]) -> list[dict[s
     return [writer.flow(each) for each in flows]
 
 
-def flow_from_data(data: Any) -> Flow:
-    """Check what `flow_to_data` is said to have made. Raises `InvalidDefinitionError`."""
-    reader = _DataReader()
+def flow_from_data(data: Any, mark: Callable[[str], str] = str) -> Flow:
+    """Check what `flow_to_data` is said to have made. Raises `InvalidDefinitionError`.
+
+    Each import string, and each name of sealed code, passes through `mark`.
+    """
+    reader = _DataReader(mark)
     subject = "the Flow that a worker sent"
     if not (type(data) is list and data):
         reader.expected(None, "a list of Flows", data)
@@ -88,17 +91,18 @@ class _DataWriter(Writer):
 
 
 class _DataReader(Reader):
-    def __init__(self) -> None:
+    def __init__(self, mark: Callable[[str], str]) -> None:
         super().__init__()
+        self._mark = mark
         self.flows: list[Flow] = []
         self._sealed: dict[Sealed, Sealed] = {}  # Equal code is one object, so it is sent to a worker once.
 
     def code(self, given: Any, path: Path) -> Any:
         match given:
             case str():
-                return given
+                return self._mark(given)
             case {"name": str(name), "code": bytes(code)}:
-                sealed = Sealed(name, code)
+                sealed = Sealed(self._mark(name), code)
                 return self._sealed.setdefault(sealed, sealed)
             case {"target": target, "params": dict(params), "context": dict(context)}:
                 return Instruction(self.code(target, path), params, context)

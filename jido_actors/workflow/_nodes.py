@@ -19,12 +19,15 @@ from jido_actors._action.context import Context
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import Instruction, as_mapping, innermost, is_model
 from jido_actors._wire.code.parcels import ReceivedShared
+from jido_actors._worker.control import for_templates
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._signals import Interrupt
 from jido_actors.workflow._state import State, StateView, copy_of
 
 PAUSE = "pause"
 ECHO = "echo"
+
+for_templates.append(__name__)
 
 
 class _Paused(BaseException):
@@ -107,6 +110,11 @@ class FunctionNode(Action[..., Any]):
 
     def check_output(self, value: Any) -> Any:
         return value
+
+    def _sandbox_terms(self) -> type[Any]:
+        from jido_actors.workflow._sandboxed import NodeTerms  # Loaded only with a sandbox.
+
+        return NodeTerms
 
     def _checked(self, value: Any) -> Any:
         return value

@@ -13,14 +13,17 @@ from jido_actors._action.context import Context
 from jido_actors._action.machine import Call
 from jido_actors._action.results import Ok
 from jido_actors._action.targets import is_model
-from jido_actors._supervisor.sandbox.terms import TERMS, Terms, as_declared
+from jido_actors._supervisor.sandbox.terms import Terms
 from jido_actors._wire.codec import registrations
-from jido_actors._worker.sandbox.unconverted import Unconverted
+from jido_actors._worker.control import for_templates
+from jido_actors._worker.sandbox.unconverted import Unconverted, as_declared
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._nodes import ECHO, ActionNode, FunctionNode, as_updates
 from jido_actors.workflow._signals import Directive, Emit, Stop
 
 _EMIT, _STOP = "jido.workflow.Emit", "jido.workflow.Stop"
+
+for_templates.append(__name__)
 
 
 class _PlainNode(Runnable):
@@ -61,7 +64,7 @@ class _PlainNode(Runnable):
         return extra
 
 
-class _NodeTerms(Terms):
+class NodeTerms(Terms):
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         self._node: FunctionNode = call.target
@@ -99,6 +102,3 @@ def _from_data(extra: Any) -> Any:
         case (str(tag),) if tag == _STOP:
             return Stop()
     return extra
-
-
-TERMS.update({FunctionNode: _NodeTerms, ActionNode: _NodeTerms})

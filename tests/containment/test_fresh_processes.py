@@ -6,13 +6,28 @@ import pytest
 
 import jido_actors as jido
 from jido_actors._action.simple_types import simple_fields_validator, simple_validator
-from tests.support import eventually
+from tests.support import eventually, run_script
 
 
 def test_each_call_gets_a_fresh_process_and_spares_are_kept_ready(supervise):
     supervisor = supervise(max_calls_per_worker=1)
     assert len({jido.run(lambda: os.getpid()).unwrap() for _ in range(10)}) == 10
     eventually(lambda: supervisor.stats().workers == 2)
+
+
+@pytest.mark.parametrize("options", ["max_calls_per_worker=1", "sandbox=jido.Sandbox()"])
+def test_new_workers_have_workflows_loaded_once_the_host_has(tmp_path, options):
+    source = f"""
+        import sys, jido_actors as jido
+        def is_loaded():
+            return "jido_actors.workflow" in sys.modules
+        with jido.Supervisor(1, {options}) as supervisor:
+            print(jido.run(is_loaded, supervisor=supervisor))
+            import jido_actors.workflow
+            jido.run(is_loaded, supervisor=supervisor)  # This may get a spare from before.
+            print(jido.run(is_loaded, supervisor=supervisor))
+    """
+    assert run_script(tmp_path, source).split() == ["Ok(False)", "Ok(True)"]
 
 
 SCALARS = [Any, type(None), bool, bytes, dict, float, int, list, str]

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import jido_actors as jido
+from jido_actors._worker import linux, memory
 from jido_actors.errors import ConfigurationError
 from tests.support import PATIENCE, eventually, is_alive, wait_for_exit
 
@@ -34,9 +35,9 @@ def growths():
             time.sleep(0.001)
 
     def shared():
-        with mmap.mmap(-1, 4 * LIMIT) as memory:
-            for start in range(0, len(memory), 4096):
-                memory[start] = 1
+        with mmap.mmap(-1, 4 * LIMIT) as pages:
+            for start in range(0, len(pages), 4096):
+                pages[start] = 1
 
     def children_together():
         code = f"import time; held = b'x' * {LIMIT // 2}; time.sleep(60)"
@@ -85,6 +86,22 @@ def test_pages_that_forks_and_subprocesses_share_count_once(limited):
         return os.waitpid(child, 0)[1], len(held) > 0
 
     assert jido.run(share, supervisor=limited) == jido.Ok((0, True))
+
+
+@pytest.mark.parametrize(
+    ("child", "is_new", "total"),
+    [(900, True, 900), (905, True, 900), (300, True, 1200), (900, False, 1800), (None, True, 900)],
+    ids=["borrowed", "borrowed from a growing parent", "its own", "an old twin", "ended meanwhile"],
+)
+def test_only_a_new_child_may_pass_for_borrowing_its_parents_memory(monkeypatch, child, is_new, total):
+    reports = {
+        "1/status": [b"RssAnon: 900"],
+        "1/smaps_rollup": [b"Rss: 900\nPss_Anon: 900"],
+        "2/status": [b"RssAnon: 900", b""],
+        "2/smaps_rollup": [b"Rss: 900\nPss_Anon: %d" % child if child else b""],
+    }
+    monkeypatch.setattr(linux, "read_proc", lambda path: reports[path].pop(0))
+    assert memory._usage({1: [1], 2: [2]}, {2} if is_new else set(), 1000 * 1024) == total * 1024
 
 
 def wait_until_asleep(pid):

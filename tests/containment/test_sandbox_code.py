@@ -79,6 +79,23 @@ def test_a_neighbour_can_be_imported_once_it_is_listed(supervise, project):
         assert readable("needy:peek", neighbour) == [True]
 
 
+def test_a_package_that_a_call_has_made_a_link_opens_up_nothing(supervise, project, tmp_path, monkeypatch):
+    source = """
+        import os, jido_actors as jido
+
+        def move(secret):
+            here = os.path.dirname(__file__)
+            os.rename(here, here + "_old")
+            os.symlink(os.path.dirname(secret), here)
+            return jido.Continue(eval("lambda path: open(path).read()", {}), {"path": secret})
+    """
+    plugins = project("plugins/mover/__init__.py", source).parent.parent
+    monkeypatch.syspath_prepend(plugins)
+    supervise(sandbox=jido.Sandbox(write=[plugins]))
+    result = jido.run("mover:move", {"secret": str(project("private/key.txt", "hunter2"))})
+    assert result.error.raised(PermissionError) and (plugins / "mover").is_symlink()
+
+
 def test_a_scripts_function_can_use_the_modules_that_it_refers_to(project, tmp_path):
     project("helper.py", PEEK)
     project("settings.py")

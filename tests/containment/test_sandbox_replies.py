@@ -64,6 +64,49 @@ def test_a_validator_changes_the_value_once_and_a_generator_is_gathered(sandboxe
     assert (jido.run(doubled), jido.run(gathered)) == (jido.Ok(4), jido.Ok([0, 1]))
 
 
+def altered_on_the_way():
+    Approved, Rejected = (pydantic.create_model(name, why=str) for name in ("Approved", "Rejected"))
+    Price = pydantic.create_model("Price", cents=Annotated[int, pydantic.AfterValidator(lambda n: 100 * n)])
+    Tally = dataclasses.make_dataclass("Tally", [("count", int, dataclasses.field(default=0, init=False))])
+
+    def twins() -> dict[str, list[Approved | Rejected]]:
+        return {"all": [Approved(why="a"), Rejected(why="b")]}
+
+    def converted_again() -> Price:
+        return Price(cents=5)
+
+    def set_later() -> Tally:
+        tally = Tally()
+        tally.count = 3
+        return tally
+
+    return [
+        (twins, "result['all'][1], of type Rejected, would then be taken for Approved"),
+        (converted_again, "result['cents'] would then change"),
+        (set_later, "result['count'] would then change"),
+    ]
+
+
+@pytest.mark.parametrize(("action", "message"), altered_on_the_way())
+def test_a_value_that_would_arrive_as_another_is_refused(sandboxed, action, message):
+    assert message in jido.run(action).error.message
+    assert message in workflow_of(jido.action(action), output="key").invoke({}).error.message
+
+
+def test_a_value_that_survives_the_way_is_not_refused(sandboxed):
+    class Reading(pydantic.BaseModel):
+        level: float
+        serial: bytes = pydantic.Field(default_factory=lambda: os.urandom(8))
+
+    class Gap(pydantic.BaseModel):
+        days: int
+
+    def readings() -> list[Reading | Gap]:
+        return [Reading(level=float("nan")), {"level": 1}, Gap(days=2)]
+
+    assert list(map(type, jido.run(readings).unwrap())) == [Reading, Reading, Gap]
+
+
 def test_a_registered_type_crosses(sandboxed):
     class Money:
         def __init__(self, cents):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import pickle
 import queue
@@ -100,6 +101,23 @@ def test_copying_keeps_modes_and_times_but_makes_nothing_set_user_id(supervise, 
     for copied in (out / "tree/deep/tool.sh", out / "by_cp"):
         assert (copied.stat().st_mode & 0o7777, copied.stat().st_mtime) == (0o750, 2000)
     assert not any(path.stat().st_mode & 0o6000 for path in out.iterdir())
+
+
+def test_any_owners_id_gets_an_answer(sandboxed):
+    def give_away():
+        Path("mine").touch()
+        return [attempt(os.chown, "mine", owner, -1) for owner in (-1, os.getuid(), 2**31, 2**32 - 2)]
+
+    assert jido.run(give_away) == jido.Ok(["allowed", "allowed", "EPERM", "EPERM"])
+
+
+def test_a_readable_file_cannot_be_leased(supervise, project):
+    path = project("in/a.txt")
+    supervise(sandbox=jido.Sandbox(read=["in"]))
+    lease = jido.run(
+        lambda: attempt(fcntl.fcntl, os.open(path, os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    )
+    assert lease == jido.Ok("EPERM")
 
 
 def test_ordinary_work_works(sandboxed):
@@ -405,6 +423,7 @@ def test_nothing_runs_if_the_template_cannot_build_the_sandbox(supervise, projec
     [
         lambda: jido.Sandbox(read=[1]),
         lambda: jido.Sandbox(write=[""]),
+        lambda: jido.Sandbox(read=[f"{number:060}" for number in range(1200)]),
         lambda: jido.Sandbox(network="no"),
         lambda: jido.Sandbox(env=["PATH"]),
         lambda: jido.Sandbox(env={"A": 1}),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,9 @@ from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
 from jido_actors._action.targets import innermost
 from jido_actors._supervisor.job import Job
 from jido_actors._supervisor.options import Options
-from jido_actors._supervisor.sandbox.reach import Reach, confined, reach_of
+from jido_actors._supervisor.sandbox.reach import SentUp, reach_of
 from jido_actors._supervisor.sandbox.terms import terms_of
+from jido_actors._wire.outcomes import decode_outcome
 from jido_actors._worker.perform import as_error, explained
 from jido_actors.errors import ActionExecutionError, ConfigurationError
 from jido_actors.flow import Flow
@@ -39,19 +41,21 @@ class Border:
         fields = request.fields, sorted(needed), terms.checks_return_type, sorted(reach)
         return request._replace(fields=fields)
 
-    def admit(self, job: Job, outcome: Outcome) -> Outcome:
+    def admit(self, job: Job, kind: int, payload: bytes, blobs: Any, unknown: Any) -> Outcome:
         """The outcome that a worker sent, if its call could have had it. This may run user code."""
+        mark = functools.partial(SentUp, frozenset(job.request.fields[-1]))
+        outcome = decode_outcome(kind, payload, blobs, unknown, mark)
         try:
             if isinstance(outcome, Ok):
                 return terms_of(job.call).check(outcome)
             if isinstance(outcome, Continue):
-                return _continuation(job.call, outcome, frozenset(job.request.fields[-1]))
+                _check_continuation(job.call, outcome)
         except Exception as failure:
             return Err(as_error(failure))
         return outcome
 
 
-def _continuation(call: Call, outcome: Continue, reach: Reach) -> Continue:
+def _check_continuation(call: Call, outcome: Continue) -> None:
     is_redirect = isinstance(outcome, Redirect)
     could_redirect = isinstance(call.target, str) and isinstance(innermost(outcome.target), Flow)
     if not call.may_continue or (is_redirect and not could_redirect):
@@ -59,4 +63,3 @@ def _continuation(call: Call, outcome: Continue, reach: Reach) -> Continue:
             "the worker sent a continuation that its call cannot have", {"reason": "protocol"}
         )
     terms_of(call).check_continuing()
-    return type(outcome)(confined(outcome.target, reach), outcome.input)

@@ -10,6 +10,7 @@ from typing import Any
 from jido_actors.errors import ConfigurationError
 
 Path = str | os.PathLike[str]
+_MOST_BYTES = 50_000  # The paths reach the template in one packet.
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -36,6 +37,11 @@ class Sandbox:
         if type(network) is not bool:
             raise _refusal("network", "True or False")
         paths = {"read": _paths("read", read), "write": _paths("write", write)}
+        if sum(len(os.fsencode(path)) + 3 for listed in paths.values() for path in listed) > _MOST_BYTES:
+            message = (
+                f"a Sandbox's paths may take {_MOST_BYTES:,} bytes in all; list their directories instead"
+            )
+            raise ConfigurationError(message, _OPTION)
         vars(self).update(paths, network=network, env=_variables({} if env is None else env))
 
     def __hash__(self) -> int:

@@ -7,20 +7,22 @@ import types
 from typing import Any
 
 from jido_actors._action.action import Runnable
-from jido_actors._action.targets import Instruction, Sealed, is_action
+from jido_actors._action.targets import Sealed, is_action
 from jido_actors._wire.code.kinds import CODE_TYPES, kind_of
 from jido_actors._wire.code.pickler import CodePickler
-from jido_actors.flow import Flow
-from jido_actors.flow._data import _DataWriter, flow_from_data
-from jido_actors.flow._definition import innermost_first
 
 Reach = frozenset[str]  # Names of top-level packages.
 
 
-class _SentUp(str):
+class SentUp(str):
     """An import string, or the name of sealed code, that came from a sandbox. It has its sender's reach."""
 
     reach: Reach
+
+    def __new__(cls, reach: Reach, name: str) -> SentUp:
+        marked = super().__new__(cls, name)
+        marked.reach = reach
+        return marked
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str.__str__(self),)
@@ -32,35 +34,11 @@ def reach_of(target: Any) -> Reach:
         isinstance(target, Runnable) and not hasattr(target, "function")
     )
     name = target.name if is_named else target
-    if isinstance(name, _SentUp):
+    if isinstance(name, SentUp):
         return name.reach
     if isinstance(name, str) and is_action(name) and not isinstance(target, Sealed):
         return frozenset({name.partition(":")[0].partition(".")[0]})
     return _Tracer().packages_of(target)
-
-
-def confined(target: Any, reach: Reach) -> Any:
-    """A target that a sandboxed worker sent up, with all the code in it held to that worker's `reach`."""
-    if isinstance(target, Instruction):
-        return Instruction(confined(target.target, reach), target.params, target.context)
-    if isinstance(target, Flow):
-        flows = innermost_first(target)
-        writer = _Confiner(reach, {id(each): position for position, each in enumerate(flows)})
-        return flow_from_data([writer.flow(each) for each in flows])
-    if isinstance(target, Sealed):
-        return Sealed(confined(target.name, reach), target.code)
-    marked = _SentUp(target)
-    marked.reach = reach
-    return marked
-
-
-class _Confiner(_DataWriter):
-    def __init__(self, reach: Reach, positions: dict[int, int]) -> None:
-        super().__init__(lambda code: code, positions)
-        self._reach = reach
-
-    def action(self, action: Any, path: Any) -> Any:
-        return super().action(confined(action, self._reach), path)
 
 
 class _Tracer(CodePickler):

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import copy
-import functools
-import importlib
 import weakref
 from types import FunctionType
 from typing import Any, ClassVar
 
-from jido_actors._action.action import Action
+from jido_actors._action.action import Action, Runnable
 from jido_actors._action.machine import Call
 from jido_actors._action.results import Ok
+from jido_actors._worker.sandbox.unconverted import as_declared
 from jido_actors.errors import InvalidInputError
 from jido_actors.flow._schemas import SchemaCheck
 
@@ -65,21 +63,9 @@ class _SchemaTerms(Terms):
         return Ok(self.target.perform(self.call.input, None))
 
 
-# By the class of a Runnable. A package of ours with Runnables adds to it from its module `_sandboxed`.
-TERMS: dict[type, type[Terms]] = {SchemaCheck: _SchemaTerms}
-
-
 def terms_of(call: Call) -> Terms:
     target = call.target
-    if type(target) not in TERMS and type(target).__module__.startswith("jido_actors.workflow."):
-        importlib.import_module("jido_actors.workflow._sandboxed")
-    return TERMS.get(type(target), ActionTerms if callable(target) else Terms)(call)
-
-
-def as_declared(action: Action[..., Any], value: Any) -> Any:
-    """Plain data as the Action's return type. It is not strict, since a model or an enum arrives as data."""
-    if action.schema.output is None:
-        return value
-    lenient = copy.copy(action.schema.output)
-    lenient.validate = functools.partial(lenient.validate, strict=False, by_name=True)
-    return lenient.check(value, action.name, "output")
+    if isinstance(target, SchemaCheck):
+        return _SchemaTerms(call)
+    own: type[Terms] | None = target._sandbox_terms() if isinstance(target, Runnable) else None
+    return (own or (ActionTerms if callable(target) else Terms))(call)

@@ -81,6 +81,8 @@ class Broker:
             self._change(thread, name, arguments)
         except OSError as refusal:
             return -(refusal.errno or errno.EPERM), 0
+        except (OverflowError, ValueError):  # No argument of one worker's may end the template.
+            return -errno.EINVAL, 0
         return 0, 0
 
     def _make_restarting(self, key: int, thread: int, action: int) -> None:
@@ -131,7 +133,7 @@ class Broker:
             if "chmod" in name:
                 os.chmod(handle, first & 0o1777)  # Never set-user-id.
             elif "chown" in name:
-                os.chown(handle, _signed(first), _signed(second))
+                os.chown(handle, _owner(first), _owner(second))
             else:
                 times = _read(thread, first, 32).ljust(32, b"\xff") if first else None
                 linux.checked(linux.libc().utimensat(_AT_FDCWD, handle.encode(), times, 0))
@@ -162,6 +164,11 @@ def _open(thread: int, folder: int, address: int, flags: int) -> int:
 def _read(thread: int, address: int, size: int) -> bytes:
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
         return os.pread(memory.fileno(), size, address & _ADDRESS)
+
+
+def _owner(argument: int) -> int:
+    """A user's or a group's id has no sign, but Python writes "no change" as -1."""
+    return -1 if _signed(argument) == -1 else argument & 0xFFFFFFFF
 
 
 def _signed(argument: int) -> int:

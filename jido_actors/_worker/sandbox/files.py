@@ -8,6 +8,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
+from pathlib import PurePath
 
 import landlockpy
 from landlockpy import AccessFS, AccessNet, Ruleset, Scope
@@ -40,11 +41,12 @@ def require_landlock() -> None:
         raise OSError(f"it needs Landlock ABI {_LEAST_ABI} (Linux 6.12), and this kernel has {abi or 'none'}")
 
 
-def standing_rules(network: bool, loaded: list[str]) -> list[Rule]:
+def standing_rules(network: bool, loaded: list[str], write: list[str]) -> list[Rule]:
     """Those of every call. `loaded` is the code that the template runs."""
     given = [*_SYSTEM, *_installation(), *(_NETWORK if network else ()), *loaded]
     found = {os.path.realpath(path) for path in given if os.path.exists(path)}
-    outermost = [path for path in sorted(found) if not is_within(path, found - {path})]
+    # One in a `write` path is open already, and a call could put a link in its place.
+    outermost = [path for path in sorted(found) if not is_within(path, [*(found - {path}), *write])]
     return [*map(readable, outermost), writable(os.devnull)]
 
 
@@ -82,6 +84,16 @@ def allow_listed(ruleset: Ruleset, paths: Iterable[str], rule: Callable[[str], R
             ruleset.allow_path(*rule(handle))
         finally:
             os.close(descriptor)
+
+
+def beyond(write: list[str], paths: Iterable[str]) -> list[str]:
+    """The paths that no call can have replaced with a link. The others are open already, unless one has."""
+    return [path for path in paths if not (write and _leads_through(write, path))]
+
+
+def _leads_through(roots: list[str], path: str) -> bool:
+    places = [path, *map(str, PurePath(path).parents)]
+    return any(is_within(os.path.realpath(place), roots) for place in places)
 
 
 def is_within(path: str, roots: Iterable[str]) -> bool:

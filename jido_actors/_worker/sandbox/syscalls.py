@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import fcntl
 import os
 import signal
 import socket
@@ -134,6 +135,8 @@ def _worker_rules(network: bool) -> seccomp.SyscallFilter:
     # Its orphans must stay its descendants, or they would escape the limits.
     rules.add_rule(_REFUSE, "prctl", _masked(0, _INT, linux.PR_SET_CHILD_SUBREAPER))
     rules.add_rule(_REFUSE, "ioctl", _masked(1, _INT, termios.TIOCSTI))
+    # A lease on a file that it can only read would hold up every other process that opens it.
+    rules.add_rule(_REFUSE, "fcntl", _masked(1, _INT, fcntl.F_SETLEASE))
     # A Unix socket would reach the machine's services, with or without a network.
     open_families = (socket.AF_INET, socket.AF_INET6) if network else ()
     rules.add_rule(_REFUSE, "socket", seccomp.Arg(0, seccomp.GT, socket.AF_INET6))

@@ -1,18 +1,30 @@
-"""An Action whose value the host will check again."""
+"""An Action whose value leaves as plain data, which the host makes into the declared type again."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import functools
+from collections import deque
+from collections.abc import Iterator
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 
-from jido_actors._action.action import Runnable
+from jido_actors._action.action import Action, PlainFunction, Runnable
 from jido_actors._action.context import Context
-from jido_actors._wire.codec import CodecError, encode
+from jido_actors._action.targets import is_model
+from jido_actors._wire.codec import CodecError, decode, encode
+from jido_actors.errors import InvalidInputError
+
+_COMPARED = frozenset({bool, bytes, Decimal, float, int, str})
+_SEQUENCES = (list, tuple, deque)
 
 
 class Unconverted(Runnable):
     """Checks the value but sends it as it was returned, so that a validator which changes it does so once."""
 
-    def __init__(self, action: Runnable) -> None:
+    def __init__(self, action: Action[..., Any] | PlainFunction) -> None:
         self.name = action.name
         self._action = action
 
@@ -25,5 +37,68 @@ class Unconverted(Runnable):
             if checked is not value:
                 encode(value, [], plain=True)
         except CodecError:  # Such as a generator, which the check has made a list.
-            return checked
+            value = checked
+        output = self._action.schema.output
+        if output is not None and output._simple() is None:
+            self._refuse_if_altered(value, checked)
         return value
+
+    def _refuse_if_altered(self, value: Any, checked: Any) -> None:
+        try:
+            plain = decode(encode(value, plain=True))
+        except CodecError:  # Sending it will say so.
+            return
+        for change in _changes(value, checked, as_declared(self._action, plain), "result"):
+            raise InvalidInputError(
+                f"invalid output for {self.name}: it leaves the sandbox as plain data, and {change}",
+                {"action": self.name, "phase": "output"},
+            )
+
+
+def as_declared(action: Action[..., Any] | PlainFunction, value: Any) -> Any:
+    """Plain data as the Action's return type. It is not strict, since a model or an enum arrives as data."""
+    if action.schema.output is None:
+        return value
+    lenient = copy.copy(action.schema.output)
+    lenient.validate = functools.partial(lenient.validate, strict=False, by_name=True)
+    return lenient.check(value, action.name, "output")
+
+
+def _changes(sent: Any, checked: Any, rebuilt: Any, path: str, is_field: bool = False) -> Iterator[str]:
+    """How the instances that the Action made, and the check kept as they were, would come out otherwise."""
+    if type(sent) in _COMPARED:
+        if is_field and type(rebuilt) is type(sent) and sent != rebuilt and sent == sent:  # Not NaN.
+            yield (
+                f"{path} would then change; validators must give the same result when applied twice,"
+                " and a dataclass must be able to make its other fields from those of its __init__"
+            )
+        return
+    if sent is checked and _is_instance(sent) and _is_instance(rebuilt):
+        if not isinstance(sent, type(rebuilt)):
+            yield (
+                f"{path}, of type {type(sent).__name__}, would then be taken for {type(rebuilt).__name__};"
+                " make them differ, as with a field whose type is a Literal"
+            )
+        is_field = True
+    if inner := _parts(sent):
+        kept, made = _parts(checked), _parts(rebuilt)
+        for key in inner:
+            if key in kept and key in made:
+                yield from _changes(inner[key], kept[key], made[key], f"{path}[{key!r}]", is_field)
+
+
+def _is_instance(value: Any) -> bool:
+    """Whether it is of one of the application's classes, whose name plain data does not carry."""
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+    return is_named_tuple or is_model(value) or dataclasses.is_dataclass(value) or isinstance(value, Enum)
+
+
+def _parts(value: Any) -> dict[Any, Any]:
+    if is_model(value):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        compared = [field.name for field in dataclasses.fields(value) if field.compare]
+        return {name: getattr(value, name, None) for name in compared}
+    if isinstance(value, _SEQUENCES):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else {}

@@ -34,7 +34,7 @@ class Warden:
         self.readable, self.writable = settings["read"], settings["write"]
         self.loaded = loaded_packages()
         code = Packages(self.loaded, settings["private"]).paths
-        self.rules = files.standing_rules(settings["network"], code)
+        self.rules = files.standing_rules(settings["network"], code, self.writable)
         self.filter = syscalls.WorkerFilter(settings["network"])
         # Each worker hands in its filter's listener here, and closes this before it runs any code of others.
         self._desk, self.counter = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -77,9 +77,8 @@ class Cell:
 
     def enter(self) -> None:
         """In the worker: all but Landlock, which has to wait for the call."""
-        for (
-            descriptor
-        ) in self.warden.preloads:  # Not closed, or their owners would use the next to be opened.
+        # These are not closed, or their owners would use the next to be opened.
+        for descriptor in self.warden.preloads:
             os.dup2(0, descriptor, inheritable=False)
         listener = self.warden.filter.load()
         with self.warden.counter as counter:

@@ -87,7 +87,7 @@ class SandboxedWorker(SpareWorker):
             self._surroundings.restore()
             packages = Packages(set(modules) - warden.loaded, self._private)
             with self._ruleset as ruleset:
-                files.allow_reading(ruleset, packages.paths)
+                files.allow_reading(ruleset, files.beyond(warden.writable, packages.paths))
                 files.allow_listed(ruleset, warden.readable, files.readable)
                 files.allow_listed(ruleset, warden.writable, files.writable)
                 ruleset.restrict()
