@@ -20,7 +20,7 @@ _SMALL = ["--num-gpus=0", "--object-store-memory=200000000", "--min-worker-port=
 
 
 class Node:
-    """Its workers find `name` in the variable NODE_NAME. Only the head shares the driver's clock."""
+    """Its workers find `name` in the variable NODE_NAME. Any but the first two has a clock of its own."""
 
     def __init__(self, name, cpus=1, env=None):
         insist_on_inside()
@@ -30,7 +30,7 @@ class Node:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [
-                *([] if is_head else OTHER_CLOCK),
+                *([] if name in ("head", "second") else OTHER_CLOCK),
                 *(sys.executable, "-m", __name__, "start", "--block", f"--num-cpus={cpus}", *_SMALL),
                 *(role if is_head else [f"--address={ADDRESS}"]),
                 f"--node-ip-address={self.host}",

@@ -5,7 +5,6 @@ import os
 import queue
 import sys
 import threading
-import time
 
 import numpy
 import pytest
@@ -24,18 +23,6 @@ def test_a_cancel_returns_once_the_worker_is_dead_on_either_node(gate):
     for handle in handles:
         jido.cancel(handle)
     assert not any(is_alive(visitor.pid) for visitor in visitors.values())
-
-
-def test_a_deadline_means_the_same_on_a_node_with_another_clock(gate):
-    def report(path, context: jido.Context):
-        return pause_here(path), (time.monotonic(), context.remaining())
-
-    handles, visitors = on_each_node(gate, report, timeout=1000)
-    for visitor in visitors.values():
-        visitor.release()
-    seen = dict(result_of(handle).unwrap() for handle in handles)
-    assert seen["second"][0] - seen["head"][0] > 900_000
-    assert all(1000 - PATIENCE < remaining < 1000 for _, remaining in seen.values())
 
 
 def test_a_crash_fails_one_call_and_is_counted(supervisor):

@@ -3,6 +3,7 @@
 import collections
 import os
 import signal
+import time
 
 import pytest
 
@@ -11,7 +12,7 @@ from jido_actors import errors
 from jido_actors.flow import Flow, Map, ref
 from tests.ray.inside.actions import pause_here, result_of
 from tests.ray.nodes import Node
-from tests.support import eventually, is_alive, pause, wait_for_exit
+from tests.support import PATIENCE, eventually, is_alive, pause, wait_for_exit
 
 pytestmark = pytest.mark.usefixtures("supervisor")
 
@@ -36,6 +37,16 @@ def third(gate):
         visitor.release()
         assert result_of(handle) == jido.Ok("third")
         yield node
+
+
+def test_a_deadline_means_the_same_on_a_node_with_another_clock(third):
+    def report(context: jido.Context):
+        return time.monotonic(), context.remaining()
+
+    its_time, remaining = jido.run(report, timeout=1000).unwrap()
+    assert its_time - time.monotonic() > 900_000
+    assert 1000 - PATIENCE < remaining < 1000
+    assert isinstance(jido.run(lambda: time.sleep(1000), timeout=0.1).error, errors.ActionTimeoutError)
 
 
 def test_a_frozen_node_delays_no_cancel_for_ever_and_a_dead_one_fails_only_its_calls(third, gate):
