@@ -29,7 +29,7 @@ def run_on(name, gate):
 
 
 @pytest.fixture
-def third(gate):
+def third(gate, supervisor):
     """A node that joins a supervisor which is at work. It has the most cores, so it is given calls first."""
     assert jido.run(lambda: 1)
     with Node("third", cpus=4) as node:
@@ -37,6 +37,8 @@ def third(gate):
         visitor.release()
         assert result_of(handle) == jido.Ok("third")
         yield node
+        its_id = node.id
+    eventually(lambda: not getattr(supervisor._backend._stations.get(its_id), "has_served", False))
 
 
 def test_a_deadline_means_the_same_on_a_node_with_another_clock(third):
