@@ -164,7 +164,7 @@ class Machine:
         return False
 
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
-        return ActionTimeoutError(f"timed out after {seconds:g} s", {"timeout": seconds, "started": started})
+        return timed_out("the call", seconds, started)
 
     def internal_error(self) -> type[JidoError]:
         return ActionInternalError
@@ -172,3 +172,9 @@ class Machine:
     def failure(self, error: JidoError) -> Any:
         """The result of an execution that was ended from outside."""
         return Err(error)
+
+
+def timed_out(name: str, seconds: float, started: bool) -> JidoError:
+    waiting = "" if started else ", before it could start"
+    message = f"{name} timed out after {seconds:g} s{waiting}"
+    return ActionTimeoutError(message, {"timeout": seconds, "started": started})

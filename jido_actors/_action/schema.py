@@ -211,7 +211,9 @@ def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
 
 def _fault(fault: pydantic_core.ErrorDetails) -> dict[str, Any]:
     message = fault["msg"]
-    if fault["type"] == "extra_forbidden":
+    if fault["type"] == "missing" and fault["loc"] == ("context",):
+        message += " (for the call's context, annotate the parameter as jido.Context)"
+    elif fault["type"] == "extra_forbidden":
         message = "Unknown key"
     elif fault["type"] == "union_tag_invalid":  # pydantic's own text quotes the tag that it was given.
         message = f"Input should have one of the tags {fault['ctx']['expected_tags']}"

@@ -58,6 +58,8 @@ def is_action(target: object) -> bool:
 def not_a_target(target: object) -> ConfigurationError:
     if isinstance(target, str):
         return ConfigurationError(f"{target!r} is not an import string; write it as 'package.module:name'")
+    if hasattr(type(target), "invoke"):
+        return ConfigurationError(f"cannot run a {type(target).__name__} as a target; call its invoke()")
     return ConfigurationError(
         f"cannot run a value of type {type(target).__name__}; "
         "a target is an Action, a function, an Instruction, a Flow or an import string"

@@ -7,7 +7,18 @@ from types import FunctionType
 from typing import Any
 
 from jido_actors._action.action import Action
-from jido_actors._action.machine import Batch, Call, Close, Command, Finish, Machine, Open, Span, Timer
+from jido_actors._action.machine import (
+    Batch,
+    Call,
+    Close,
+    Command,
+    Finish,
+    Machine,
+    Open,
+    Span,
+    Timer,
+    timed_out,
+)
 from jido_actors._action.results import Continue, Err, Outcome, Redirect
 from jido_actors._action.targets import (
     Instruction,
@@ -77,7 +88,9 @@ class Chain(Machine):
         flow, target = self._flow, innermost(self._target)
         if flow is None and isinstance(target, Flow):  # There was no time even to start it.
             flow = Scheduler(target, {}, {}, 1)
-        return (flow or Machine()).timeout_error(seconds, started)
+        if flow is not None:
+            return flow.timeout_error(seconds, started)
+        return timed_out(target_name(target) if is_action(target) else "the call", seconds, started)
 
     def internal_error(self) -> type[JidoError]:
         return super().internal_error() if self._flow is None else self._flow.internal_error()

@@ -29,6 +29,7 @@ from jido_actors._action.machine import (
     Report,
     Timer,
     Withdraw,
+    timed_out,
 )
 from jido_actors._action.results import Err
 from jido_actors._actors.reactor import Alarm, reactor
@@ -291,7 +292,7 @@ class Driver:
     def _pass_deadline(self, seconds: float) -> None:
         # In this order, the machine hears of the deadline before it hears of any call that died by it, and
         # no call that it makes after hearing is killed.
-        verdict = ActionTimeoutError(f"timed out after {seconds:g} s", {"timeout": seconds, "started": True})
+        verdict = timed_out("the call", seconds, started=True)
         self._refusal = verdict
         doomed = list(self._jobs)
         self._post(self._on_deadline)

@@ -217,13 +217,13 @@ class Execution(Driver, InlineActor):
     def _publish(self, result: Any) -> None:
         self._cancel_alarms()
         self.retire()
-        self._supervisor._release(self)
         self.machine, self.packing = _SPENT, None  # A handle that is kept must not keep the input.
         if self.state is None:
             self.result = result
         else:
             self._cause = _SPENT_CAUSE
             self.state.settle(result)
+        self._supervisor._release(self)  # After that, so that `stop` returns with every handle done.
         if self._bell is not None:
             self._bell.put(None)
 

@@ -123,4 +123,6 @@ def output(name: str, value: Any) -> Any:
 
 def refusal(name: str, value: object, wanted: str) -> ConfigurationError:
     shown = repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
+    if isinstance(value, type):
+        shown = f"the class {value.__name__}; add ()"
     return ConfigurationError(f"{name} must be {wanted}, not {shown[:80]}", {"option": name})

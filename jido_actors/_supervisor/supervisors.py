@@ -72,6 +72,10 @@ class Supervisor(BaseSupervisor):
 class InProcessSupervisor(BaseSupervisor):
     """Runs trusted Actions on threads of the host. At a timeout it abandons one, since it cannot kill it."""
 
+    def __init__(self) -> None:
+        """It takes no options."""
+        super().__init__()
+
     def _make_backend(self) -> Backend:
         return Threaded()
 

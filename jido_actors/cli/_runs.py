@@ -33,7 +33,7 @@ def runs() -> None:
 def _open(db: str) -> Saver:
     if _DSN.match(db):
         try:
-            return workflows.PostgresSaver(db, create=False)  # type: ignore[no-any-return]
+            return workflows.PostgresSaver(db, create=False)
         except ModuleNotFoundError as missing:
             raise click.UsageError(str(missing)) from None
     if url := _URL.match(db):  # The rest is not quoted, since it may hold a password.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import os
 import threading
@@ -93,6 +94,8 @@ def attach(handler: Callable[[Event], object], prefix: str = "jido") -> Subscrip
     """Call `handler(event)` for the events under `prefix`, of every execution that starts from now on."""
     if not callable(handler) or not isinstance(prefix, str):
         raise ConfigurationError('attach takes a function and a prefix, as in attach(print, "jido.action")')
+    if inspect.iscoroutinefunction(handler):
+        raise ConfigurationError("a handler cannot be `async def`; use one that puts the event in a queue")
     subscription = Subscription(handler, prefix.rstrip("."))
     with registry.lock:
         registry.subscriptions += (subscription,)

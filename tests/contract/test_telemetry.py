@@ -98,6 +98,13 @@ def test_a_handler_that_misbehaves_changes_nothing(call, misdeed):
     assert names(seen) == ["action.start", "action.stop"]
 
 
+def test_a_handler_that_would_never_run_is_refused():
+    async def handler(event): ...
+
+    with pytest.raises(errors.ConfigurationError, match="async def"):
+        attach(handler)
+
+
 def test_a_handler_that_raises_is_logged(caplog):
     with attach(lambda event: 1 / 0):
         jido.run(add, {"a": 1})
@@ -161,3 +168,10 @@ def test_ten_thousand_calls_with_a_stuck_handler_leave_few_threads(stuck, caplog
     arrived = threading.Event()
     with attach(lambda event: arrived.set()):
         eventually(lambda: jido.run(add, {"a": 1}, timeout=PATIENCE) and arrived.is_set())
+
+
+def test_an_async_handler_is_refused_since_nothing_would_await_it():
+    async def handler(event): ...
+
+    with pytest.raises(errors.ConfigurationError, match="async"):
+        attach(handler)

@@ -42,6 +42,25 @@ def test_a_script_needs_no_main_guard_and_runs_as_last_defined(tmp_path):
     assert run_script(tmp_path, script) == "top\nOk(-1) Ok([-1])\n"
 
 
+def test_a_global_that_is_looked_up_by_name_is_never_stale(tmp_path):
+    script = """
+        import jido_actors as jido
+
+        rate, unit = 2, "kg"
+
+        class Load:
+            def show(self):
+                return unit
+
+        assert jido.run(lambda: rate) == jido.Ok(2)
+        rate = 3
+        assert jido.run(lambda: eval("rate")).error.raised(NameError)
+        assert jido.run(lambda load: eval("load.show()"), {"load": Load()}) == jido.Ok("kg")
+        assert jido.run(lambda: rate) == jido.Ok(3)
+    """
+    assert run_script(tmp_path, script) == ""
+
+
 def test_the_hosts_signals_start_method_and_stdin_are_left_alone(tmp_path):
     script = """
         import multiprocessing, signal, sys
@@ -263,3 +282,86 @@ def test_descriptors_above_1023_and_closed_standard_streams_work(tmp_path):
         os._exit(0)
     """
     assert run_script(tmp_path, script) == ""
+
+
+@pytest.mark.parametrize("raised", ["SystemExit", "TimeoutError"])
+@pytest.mark.parametrize("call", ["jido.run(echo, input)", "jido.wait(jido.run_async(echo, input), 10)"])
+def test_what_a_signal_handler_raises_at_any_point_of_a_call_reaches_the_caller(tmp_path, call, raised):
+    script = f"""
+        import itertools, signal, sys
+        import jido_actors as jido
+
+        def echo(n):
+            return n
+
+        def handler(*_):
+            raise {raised}
+
+        def signal_at(point):
+            left = itertools.count(point, -1)
+            def profile(frame, event, _):
+                if event in ("call", "c_return") and next(left) == 0:
+                    places.append(frame.f_code.co_qualname)
+                    signal.raise_signal(signal.SIGTERM)
+            return profile
+
+        signal.signal(signal.SIGTERM, handler)
+        for point in range(600):
+            if point == 300:
+                jido.telemetry.attach(lambda event: None)
+            input, places = dict(n=(point,)), []
+            assert jido.run(echo, input, timeout=10) == jido.Ok((point,)), point
+            try:
+                sys.setprofile(signal_at(point % 300))
+                result = {call}
+                sys.setprofile(None)
+            except {raised}:
+                continue
+            if places:
+                print("lost in", places, result)
+    """
+    assert run_script(tmp_path, script) == ""
+
+
+def test_a_fork_while_a_dead_worker_is_being_cleared_away_gets_its_own_runtime(tmp_path):
+    script = """
+        import os, threading, warnings
+        import jido_actors as jido
+        from jido_actors._supervisor.crew import Crew
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        worker_gone, is_clearing, has_forked = Crew.worker_gone, threading.Event(), threading.Event()
+
+        def pause_first(*arguments):
+            Crew.worker_gone = worker_gone
+            is_clearing.set()
+            has_forked.wait()
+            worker_gone(*arguments)
+
+        Crew.worker_gone = pause_first
+        jido.run_async(lambda: os._exit(1))
+        is_clearing.wait()
+        reused = [os.open(os.devnull, os.O_RDONLY) for _ in range(4)]
+        if os.fork() == 0:
+            print(jido.run(lambda: 1), {os.read(descriptor, 1) for descriptor in reused}, flush=True)
+            os._exit(0)
+        has_forked.set()
+        os.wait()
+    """
+    assert run_script(tmp_path, script) == "Ok(1) {b''}\n"
+
+
+def test_a_supervisor_that_was_stopped_before_any_call_refuses_a_durable_run(tmp_path):
+    script = """
+        import jido_actors as jido
+        from jido_actors.workflow import END, START, Graph, MemorySaver
+
+        graph = Graph("idle")
+        graph.add_node("only", lambda state: None)
+        graph.add_edge(START, "only")
+        graph.add_edge("only", END)
+        with jido.Supervisor() as supervisor:
+            workflow = graph.compile(saver=MemorySaver(), supervisor=supervisor)
+        print(jido.wait(workflow.invoke_async({})).error.details["reason"])
+    """
+    assert run_script(tmp_path, script) == "supervisor_stopped\n"

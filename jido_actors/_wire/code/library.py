@@ -25,6 +25,7 @@ _NO_IDS: frozenset[int] = frozenset()
 class _Target(NamedTuple):
     ready: Callable[[Sequence[io.BytesIO]], Any]
     ids: frozenset[int]  # Forgetting any of these Definitions drops it.
+    dynamic: list[Plan] | None = None  # Its plans, if any of them looks globals up by name.
 
 
 class Library:
@@ -39,6 +40,7 @@ class Library:
         self._plans: dict[bytes | int, Plan] = {}
         self._imported: dict[bytes, Any] = {}
         self._targets: dict[bytes, _Target] = {}
+        self._of_this_call: dict[Plan, None] = {}  # Those that have been used since the last target.
 
     def define(self, id: int, data: bytes, buffers: Iterable[io.BytesIO] = ()) -> None:
         """Keep a Definition, after those that it needs. Nothing in it is loaded yet."""
@@ -72,13 +74,18 @@ class Library:
         """A `Runnable` that is ready for one call, or an import string."""
         imported = self._imported.get(data)
         if imported is not None:
+            self._of_this_call.clear()
             return imported
         target = self._targets.get(data)
         if target is None:
             target = self._prepare(data)
             if len(data) <= _LONGEST_KEY:
                 _remember(self._targets, data, target)
-        return target.ready(buffers)
+        runnable = target.ready(buffers)
+        if target.dynamic:
+            target.dynamic[0].drop_leftovers([*target.dynamic, *self._of_this_call])
+        self._of_this_call.clear()
+        return runnable
 
     def _plans_of(self, parts: Iterable[bytes | int], values: bytes | int) -> list[Plan]:
         plans = []
@@ -91,6 +98,7 @@ class Library:
             if isinstance(values, int):
                 plan.ids.add(values)  # Its closures hold a copy of these, which is to go when they do.
             plans.append(plan)
+            self._of_this_call[plan] = None
         return plans
 
     def _prepare(self, data: bytes) -> _Target:
@@ -101,7 +109,8 @@ class Library:
             return _unseal(stream)
         plans = self._plans_of(parts, values)
         ids = _NO_IDS.union(*(plan.ids for plan in plans))
-        return _Target(_as_code(plans, _payload(values)) if layout is None else self._as_value(data), ids)
+        ready = _as_code(plans, _payload(values)) if layout is None else self._as_value(data)
+        return _Target(ready, ids, plans if any(plan.is_dynamic for plan in plans) else None)
 
     def _as_value(self, data: bytes) -> Callable[[Sequence[io.BytesIO]], Any]:
         """For a target that is imported, or is an object with state, of which each call gets a new copy."""

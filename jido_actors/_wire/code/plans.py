@@ -15,6 +15,8 @@ from jido_actors._wire.code import shells
 from jido_actors._wire.code.kinds import CELL, GLOBAL, is_machinery
 from jido_actors._wire.code.parcels import Entry, entries
 
+_LOOK_UP_BY_NAME = frozenset({"eval", "exec", "globals"})
+
 
 class Plan:
     """A snapshot, loaded once and applied many times."""
@@ -28,6 +30,7 @@ class Plan:
         self._functions: list[tuple[Any, dict[str, Any]]] = []
         self._classes: list[_ClassState] = []
         self._listed: list[Any] = []
+        self._mutable_names: set[str] = set()
         stream = io.BytesIO(data)
         unpickler = pickle.Unpickler(stream)
         self.root = unpickler.load()
@@ -36,6 +39,7 @@ class Plan:
         self.body = self._bodies[0][2]
         self.ids = {body_id for _, body_id, _ in self._bodies}  # The Definitions that it depends on.
         self._fillings = [(shells.filling_of(obj), body_id) for obj, body_id, _ in self._bodies]
+        self.is_dynamic = any(absent & _LOOK_UP_BY_NAME for _, _, absent in self._globals.values())
         self._bind()  # Loading a body may run methods, which need their globals.
         self._fill()
         for obj in self._listed:  # Named only now, by its body.
@@ -49,6 +53,15 @@ class Plan:
         self._bind()
         for state in self._classes:
             state.restore()
+
+    def drop_leftovers(self, current: list[Plan]) -> None:
+        """Code that looks globals up by name must not find what an earlier call left, which may be stale."""
+        for key, (variables, _, _) in self._globals.items():
+            sharing = [plan for plan in current if key in plan._globals]
+            bound = {name for plan in sharing for name in (*plan._globals[key][1], *plan._mutable_names)}
+            for name in variables.keys() - bound:
+                if not name.startswith("__"):
+                    del variables[name]
 
     def _fill(self) -> None:
         for state in self._classes:
@@ -98,6 +111,7 @@ class Plan:
             else:
                 self._empty_cells.append(shells.cell_of(obj, name))
         self.setters += [_setter(obj, variables, where, name) for where, name in mutable]
+        self._mutable_names.update(name for where, name in mutable if where == GLOBAL)
         if isinstance(obj, type):
             self._classes.append(_ClassState(obj, attributes, {n for where, n in mutable if where != GLOBAL}))
 
