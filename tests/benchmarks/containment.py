@@ -1,25 +1,31 @@
 """What a fresh process, a sandbox and a memory limit cost."""
 
-import multiprocessing
+import contextlib
+import subprocess
+import sys
 import time
+from pathlib import Path
+from subprocess import PIPE
 
 import jido_actors as jido
 from tests.benchmarks.harness import comparison
-from tests.containment.arithmetic import add, send_sum
+from tests.containment.arithmetic import add
 
 INPUT = {"a": 1, "b": 2}
 PAUSE = 0.02
+SCRIPT = Path(__file__).parents[1] / "containment/fork_server.py"
 
 
-def in_forkserver_process():
-    context = multiprocessing.get_context("forkserver")
-    ours, theirs = context.Pipe(duplex=False)
-    with ours, theirs:
-        process = context.Process(target=send_sum, args=(theirs,), kwargs=INPUT)
-        process.start()
-        assert ours.recv() == 3
-    process.join()
-    process.close()
+@contextlib.contextmanager
+def fork_server():
+    """Gives a function that has the script start one process, and returns the script's own timing."""
+    with subprocess.Popen([sys.executable, SCRIPT], stdin=PIPE, stdout=PIPE, text=True) as script:
+
+        def measure():
+            print(file=script.stdin, flush=True)
+            return float(script.stdout.readline())
+
+        yield measure
 
 
 def calling(supervisor):
@@ -29,11 +35,8 @@ def calling(supervisor):
     return call
 
 
-def after_a_pause(work):
-    """Calls that come one after another wait for the next process to be made. A lone call finds it ready."""
-
+def timed(work):
     def measure():
-        time.sleep(PAUSE)
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
@@ -41,12 +44,17 @@ def after_a_pause(work):
     return measure
 
 
+def after_a_pause(measure):
+    """Calls that come one after another wait for the next process to be made. A lone call finds it ready."""
+    return lambda: time.sleep(PAUSE) or measure()
+
+
 def compare(title, **options):
     def contenders(arrange):
-        with jido.Supervisor(**options) as supervisor:
-            yield {"jido": arrange(calling(supervisor)), "fork server": arrange(in_forkserver_process)}
+        with jido.Supervisor(**options) as supervisor, fork_server() as peer:
+            yield {"jido": arrange(timed(calling(supervisor))), "fork server": arrange(peer)}
 
-    comparison(f"{title}, back to back", goal=5, samples=100)(lambda: contenders(lambda work: work))
+    comparison(f"{title}, back to back", goal=5, samples=100, unit="s")(lambda: contenders(lambda same: same))
     comparison(f"{title}, alone", goal=5, samples=50, unit="s")(lambda: contenders(after_a_pause))
 
 

@@ -82,9 +82,9 @@ def _changes(sent: Any, checked: Any, rebuilt: Any, path: str, is_field: bool = 
         is_field = True
     if inner := _parts(sent):
         kept, made = _parts(checked), _parts(rebuilt)
-        for key in inner:
-            if key in kept and key in made:
-                yield from _changes(inner[key], kept[key], made[key], f"{path}[{key!r}]", is_field)
+        for key, part in inner.items():
+            if key in kept and key in made and (is_field or type(part) not in _COMPARED):
+                yield from _changes(part, kept[key], made[key], f"{path}[{key!r}]", is_field)
 
 
 def _is_instance(value: Any) -> bool:
@@ -95,7 +95,7 @@ def _is_instance(value: Any) -> bool:
 
 def _parts(value: Any) -> dict[Any, Any]:
     if is_model(value):
-        return dict(value)
+        return dict(vars(value))
     if dataclasses.is_dataclass(value):
         compared = [field.name for field in dataclasses.fields(value) if field.compare]
         return {name: getattr(value, name, None) for name in compared}
