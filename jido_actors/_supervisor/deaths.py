@@ -48,6 +48,8 @@ def overloaded(max_queued: int) -> JidoError:
 
 
 def no_resources(cause: object) -> JidoError:
+    if isinstance(cause, PermissionError | FileNotFoundError):  # Trying again will not help.
+        return ConfigurationError(f"a worker cannot start: {cause}")
     return ActionExecutionError(f"a worker cannot start: {cause}", {"reason": "overloaded", "retry": True})
 
 

@@ -118,6 +118,13 @@ def test_a_worker_that_cannot_start_gives_one_clear_error_and_no_loop(tmp_path, 
         assert jido.run(pid)
 
 
+def test_an_interpreter_that_cannot_be_run_is_not_worth_retrying(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    with jido.Supervisor() as supervisor:
+        error = jido.run(pid, supervisor=supervisor).error
+    assert (type(error), sys.executable in error.message) == (errors.ConfigurationError, True)
+
+
 def test_a_template_that_is_stuck_in_preload_can_be_timed_out_and_stopped(tmp_path, monkeypatch, gate):
     (tmp_path / "slow.py").write_text(f"from tests.support import pause\npause({gate.path!r})")
     monkeypatch.syspath_prepend(tmp_path)

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import io
+import ipaddress
 import math
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque, namedtuple
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -127,7 +128,16 @@ OTHERS = [
     *(User(name="a"), User(name=User(name=(1,)), age=3), Open(more=(1,)), Names(["a"]), Page[int](items=[1])),
     *(Ok((1,), ["extra"]), Err(ActionTimeoutError("late", {"at": (1,)})), Continue("a:b", {"c": (1,)})),
 ]
-SAMPLES = BUILTINS + OTHERS
+ADDRESSES = [
+    ipaddress.ip_address("::1"),
+    ipaddress.ip_network("127.0.0.0/8"),
+    ipaddress.ip_interface("127.0.0.1/8"),
+    pydantic.HttpUrl("https://example.com/a?b=c"),
+    pydantic.PostgresDsn("postgres://user@one.example:1,two.example:2/db"),
+    pydantic.SecretStr("hush"),
+    pydantic.SecretBytes(b"hush"),
+]
+SAMPLES = BUILTINS + OTHERS + ADDRESSES
 
 
 def exactly(value):
@@ -149,6 +159,8 @@ def exactly(value):
         return cls, getattr(value, "maxlen", None), [*map(exactly, value)]
     if isinstance(value, set | frozenset):
         return cls, sorted(map(repr, map(exactly, value)))
+    if hasattr(cls, "get_secret_value"):
+        return cls, value.get_secret_value()
     if cls is Fraction:
         return cls, hex(value.numerator), hex(value.denominator)
     return cls, hex(value) if cls is int else repr(value)

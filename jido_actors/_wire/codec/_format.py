@@ -60,10 +60,12 @@ class Tag:
     FRACTION: Final = 32  # ; numerator, denominator
     UUID: Final = 33  # ; 16 bytes
     PATH: Final = 34  # the class's name; text
+    IP: Final = 35  # ; the class's name, text
     # NumPy and pydantic.
     ARRAY: Final = 40  # [dtype, shape, "C" or "F", buffer] for each;
     ARRAY_SCALAR: Final = 41  # [dtype, bytes] or [None, str or bytes] for each;
     PYDANTIC_ZONE: Final = 42  # ; offset in seconds
+    PYDANTIC_TEXT: Final = 43  # ; the class's name, a URL or a secret
     # The application's classes.
     ENUM: Final = 50  # class; name, value
     FLAG: Final = 51  # class; value

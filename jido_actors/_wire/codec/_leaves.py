@@ -1,4 +1,4 @@
-"""Dates, times, zones, exact numbers, UUIDs and paths."""
+"""Dates, times, zones, exact numbers, UUIDs, paths, addresses and secrets."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, timezone
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -20,6 +20,12 @@ PATHS = {cls.__name__: cls for cls in (type(pathlib.Path()), pathlib.PurePosixPa
 
 _ZONE_KEY = re.compile(r"[\w+-]{1,64}(/[\w+-]{1,64}){0,3}", re.ASCII)
 _STRICT_DECIMALS = decimal.Context(traps=[decimal.InvalidOperation])  # Whatever the thread's context traps.
+_IP_CLASSES = [f"IPv{version}{kind}" for version in (4, 6) for kind in ("Address", "Network", "Interface")]
+_URL_CLASSES = [
+    f"{scheme}Url" for scheme in ("Any", "AnyHttp", "Http", "File", "Ftp", "AnyWebsocket", "Websocket")
+]
+_URL_CLASSES += [f"{server}Dsn" for server in ("Amqp", "Kafka", "Mongo", "MySQL", "Postgres", "Redis")]
+_SECRET_CLASSES = ["SecretStr", "SecretBytes"]
 
 
 class Leaf(NamedTuple):
@@ -109,6 +115,21 @@ def _uuid(data: bytes) -> UUID:
     return UUID(bytes=data)
 
 
+def _ip(name: str, text: str) -> Any:
+    import ipaddress
+
+    require(name in _IP_CLASSES and type(text) is str, "a bad IP address")
+    return getattr(ipaddress, name)(text)
+
+
+def _pydantic_text(name: str, text: str | bytes) -> Any:
+    import pydantic
+
+    is_known = name in _URL_CLASSES or name in _SECRET_CLASSES
+    require(is_known and type(text) is (bytes if name == "SecretBytes" else str), "a bad URL or secret")
+    return getattr(pydantic, name)(text)
+
+
 def split_paths(writer: object, column: Column) -> Parts:
     return Tag.PATH, [type(column[0]).__name__], [list(map(str, column))], ("",)
 
@@ -122,6 +143,9 @@ def build_paths(reader: object, columns: list[Column], name: str) -> Column:
 def _attributes(*names: str) -> tuple[Callable[[Any], Any], ...]:
     return tuple(map(attrgetter, names))
 
+
+_class_name = attrgetter("__class__.__name__")
+_secret = methodcaller("get_secret_value")
 
 # By module and name, so that a module that the application never imported is not imported for this table.
 LEAVES = {
@@ -144,6 +168,15 @@ LEAVES = {
         _fraction,
     ),
     ("uuid", "UUID"): Leaf(Tag.UUID, _attributes("bytes"), _uuid),
+    **{("ipaddress", name): Leaf(Tag.IP, (_class_name, str), _ip) for name in _IP_CLASSES},
+    **{
+        ("pydantic.networks", name): Leaf(Tag.PYDANTIC_TEXT, (_class_name, str), _pydantic_text)
+        for name in _URL_CLASSES
+    },
+    **{
+        ("pydantic.types", name): Leaf(Tag.PYDANTIC_TEXT, (_class_name, _secret), _pydantic_text)
+        for name in _SECRET_CLASSES
+    },
 }
 
 
