@@ -114,7 +114,7 @@ def test_a_chain_through_a_dispatch_counts_each_hop(supervisor):
 
 def test_one_deadline_and_one_execution_id_cover_the_chain(supervisor):
     def report(context: jido.Context):
-        context.emit((context.execution_id, time.monotonic() + context.remaining(), context["who"]))
+        context.emit((context.execution_id, time.time() + context.remaining(), context["who"]))
 
     def root(context: jido.Context):
         report(context)
@@ -122,7 +122,7 @@ def test_one_deadline_and_one_execution_id_cover_the_chain(supervisor):
 
     mailbox = queue.Queue()
     handle = jido.run_async(root, {}, {"who": "me"}, timeout=PATIENCE, reply_to=mailbox)
-    latest = time.monotonic() + PATIENCE
+    latest = time.time() + PATIENCE
     assert jido.wait(handle, PATIENCE)
     reports = [mailbox.get_nowait().value for _ in range(3)]
     assert {(execution_id, who) for execution_id, _, who in reports} == {(handle.execution_id, "me")}
