@@ -217,6 +217,8 @@ def _fault(fault: pydantic_core.ErrorDetails) -> dict[str, Any]:
         message = "Unknown key"
     elif fault["type"] == "union_tag_invalid":  # pydantic's own text quotes the tag that it was given.
         message = f"Input should have one of the tags {fault['ctx']['expected_tags']}"
+    elif fault["type"] == "missing" and fault["loc"] == ("context",):
+        message += " (to get the call's context, annotate the parameter with jido.Context)"
     elif fault["type"] == "uuid_parsing":
         message = "Input should be a valid UUID"
     return {"loc": list(fault["loc"]), "msg": message, "type": fault["type"]}

@@ -24,13 +24,21 @@ class Instruction:
     def merged(self, input: Any, context: Mapping[str, Any]) -> tuple[Any, Any, Mapping[str, Any]]:
         """The innermost target, with the input and context that it gets."""
         if self.params is not None:
-            given = as_mapping(input)
-            input = {**as_mapping(self.params, "params"), **given} if given else self.params
+            given = self._keyed(input, "input")
+            input = {**self._keyed(self.params, "params"), **given} if given else self.params
         if self.context is not None:
             context = {**as_mapping(self.context, "context"), **context}
         if isinstance(self.target, Instruction):
             return self.target.merged(input, context)
         return self.target, input, context
+
+    def _keyed(self, value: Any, role: str) -> Mapping[str, Any]:
+        """An Action's own input model is read again after the merge, so its fields go by their aliases."""
+        fields, model = as_mapping(value, role), type(value)
+        if not (is_model(value) and getattr(innermost(self.target), "input", None) is model):
+            return fields
+        aliases = {name: field.validation_alias for name, field in model.model_fields.items()}
+        return {alias if type(alias := aliases.get(name)) is str else name: fields[name] for name in fields}
 
 
 @dataclass(frozen=True)

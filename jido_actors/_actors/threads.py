@@ -66,7 +66,10 @@ class Threads:
                 self._is_one_coming = True
                 bell.release()
                 return
-            reactor.call_soon(self._start_thread)  # There, no signal can cut the start short.
+            if reactor.thread_id is None:  # A call that was refused may end before the reactor has started.
+                self._start_thread()
+            else:
+                reactor.call_soon(self._start_thread)  # There, no signal can cut the start short.
             self._is_one_coming = True
 
     def _start_thread(self) -> None:

@@ -11,7 +11,7 @@ import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from threading import current_thread, get_ident, main_thread
+from threading import get_ident
 from time import monotonic
 from typing import Any, ClassVar
 
@@ -42,6 +42,7 @@ from jido_actors._wire.frames import OVERHEAD
 from jido_actors._wire.outcomes import cannot_cross
 from jido_actors._worker.perform import explained
 from jido_actors.errors import ActionExecutionError, ActionTimeoutError, JidoError
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.telemetry._tracker import Observer, Trace, Tracker
 
 _MOST_UNREAD_PROGRESS = 128 << 20
@@ -62,6 +63,7 @@ class Driver:
     _timers: dict[Timer, Alarm] | None = None
     _refusal: JidoError | None = None  # While set, a new job ends with it and never starts.
     _is_ending = False
+    _is_winding_up = False
     _has_started = False  # Whether any Action has.
     _first_began: float | None = None
     _is_in_doubt = False
@@ -127,7 +129,10 @@ class Driver:
         self._post(lambda batch: () if self._is_ending else self.machine.on_cut(batch, kept), job.call)
 
     def job_progress(self, job: Job, payload: bytes, done: Callable[[], object]) -> None:
-        self._progress_count += 1
+        self._progress_count += 1  # First, so that the wind-up queues behind us, or we see the job's end.
+        if job.is_ended:
+            done()
+            return
         self._progress_bytes += len(payload) + OVERHEAD
         self._post(self._on_progress, (job, payload, done))
 
@@ -187,8 +192,7 @@ class Driver:
                         else:
                             self._HANDLERS[type(command)](self, command)
             except BaseException as failure:
-                if isinstance(failure, KeyboardInterrupt) and current_thread() is main_thread():
-                    raise
+                reraise_interruption(failure)
                 self.abort(explained(self.machine.internal_error(), "internal error", failure))
             finally:
                 turn.clear()
@@ -214,7 +218,8 @@ class Driver:
     def _on_progress(self, report: tuple[Job, bytes, Callable[[], object]]) -> Sequence[Command]:
         job, payload, done = report
         try:
-            if job.progress_failure is None and (self.mailbox is not None or self._tracker is not None):
+            is_heard = self.mailbox is not None or self._tracker is not None
+            if is_heard and job.progress_failure is None and not self._is_winding_up:
                 self._check_mailbox()
                 return self.machine.on_progress(job.call, self._backend.progress(job, payload))
         except (CodecError, JidoError) as failure:

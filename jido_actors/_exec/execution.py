@@ -61,7 +61,6 @@ class Execution(Driver, InlineActor):
     _cause: Finish | Abort | Expire | Cancel
     _job: Job | None = None  # What this execution is to an outer one.
     _timeout = 0.0
-    _is_winding_up = False
 
     def __init__(
         self, machine: Machine, supervisor: BaseSupervisor, trace: Trace, tracker: Tracker | None

@@ -14,6 +14,7 @@ from jido_actors._actors.reactor import reactor
 from jido_actors._wire import frames
 from jido_actors._wire.frames import FrameReader
 from jido_actors._wire.spinning import spin
+from jido_actors.errors._signals import reraise_interruption
 
 _BUFFER_BYTES = 1 << 20
 
@@ -90,7 +91,8 @@ class Channel:
             return self._connection.send(data, socket.MSG_NOSIGNAL)
         except BlockingIOError:
             return 0
-        except OSError:  # The worker is gone. The template's report will say how.
+        except OSError as failure:  # The worker is gone. The template's report will say how.
+            reraise_interruption(failure)
             return len(data)
 
     def _update(self) -> None:

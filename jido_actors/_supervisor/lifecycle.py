@@ -70,6 +70,7 @@ class Lifecycle:
         self._pid: int | None = None
         self._pidfd: int | None = None
         self._has_greeted = False
+        self._is_closed = False
         self._offence: str | None = None  # How it broke the protocol.
         self._watchdog: Alarm | None = None
         self._news: list[Callable[[], object]] = []
@@ -224,6 +225,9 @@ class Lifecycle:
         return job.verdict
 
     def _close_descriptors(self) -> None:
+        if self._is_closed:  # The host forked just as they were closed. Their numbers may be another's now.
+            return
+        self._is_closed = True
         self.shipment.close()
         if self._pidfd is not None:
             with contextlib.suppress(OSError):

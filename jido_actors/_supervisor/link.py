@@ -20,6 +20,7 @@ from jido_actors._supervisor.speeds import QUICK_MICROSECONDS, Speeds
 from jido_actors._wire import frames
 from jido_actors._wire.code import Packed
 from jido_actors._wire.frames import Frame, FrameError
+from jido_actors.errors._signals import reraise_interruption
 
 _STALL = 0.002  # After this long on one input, what waits behind it is taken back.
 _TIDY = 0.05  # After this long, the reactor listens again to a link that a caller left unwatched.
@@ -138,7 +139,8 @@ class Link(Lifecycle):
         except FrameError as offence:
             self._on_offence(str(offence))
             return False
-        except (EOFError, OSError):
+        except (EOFError, OSError) as failure:
+            reraise_interruption(failure)
             self._on_hang_up()
             return False
         if received and self.state is SERVING:
@@ -161,7 +163,8 @@ class Link(Lifecycle):
             self._on_stray(number)
         elif kind == frames.PROGRESS:
             job = shipment.jobs[0]
-            self._tell(job.client.job_progress, job, payload, self._owe(payload))
+            # Under the lock, or the reactor could pass on later frames before a caller has passed on this.
+            job.client.job_progress(job, payload, self._owe(payload))
         else:
             job = shipment.jobs[0]
             job.replies.append(frame)

@@ -8,6 +8,8 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any
 
+from jido_actors.errors._signals import reraise_interruption
+
 
 class Output:
     """A file that was given is duplicated, so the caller may close it. `None` follows the host's own."""
@@ -20,7 +22,8 @@ class Output:
         """Changes when the host redirects a stream that the workers follow."""
         try:
             return [os.fstat(number)[1:3] for number in self._followed]
-        except OSError:
+        except OSError as failure:
+            reraise_interruption(failure)
             return None
 
     @contextlib.contextmanager

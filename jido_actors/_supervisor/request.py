@@ -18,6 +18,7 @@ from jido_actors._wire.codec import CodecError, NotInert, decode, decode_inert
 from jido_actors._wire.outcomes import cannot_cross, decode_outcome
 from jido_actors._wire.requests import to_field
 from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError
+from jido_actors.errors._signals import reraise_interruption
 
 if TYPE_CHECKING:
     from jido_actors._supervisor.sandbox.border import Border
@@ -53,6 +54,7 @@ def make_request(job: Job, runnable: Any) -> Request:
         target = pack_target(runnable)
         ambient = packed_ambient()
     except PackError as failure:
+        reraise_interruption(failure)
         raise cannot_cross(failure, ConfigurationError) from failure.__cause__
     blobs: list[Any] = []
     target_field = to_field(target, blobs)
@@ -64,6 +66,7 @@ def make_request(job: Job, runnable: Any) -> Request:
             input, count, context = _pack_among_others(call, job)
         visit = None if call.visit is None else pack(call.visit, root="resume value")
     except PackError as failure:
+        reraise_interruption(failure)
         raise cannot_cross(failure, InvalidInputError) from failure.__cause__
     fields = (
         target_field,
@@ -140,7 +143,10 @@ class WireBackend(Backend):
             return False
         try:
             job.outcomes = [Ok(decode_inert(payload))]
-        except (NotInert, CodecError):
+        except NotInert:
+            return False
+        except CodecError as failure:
+            reraise_interruption(failure)
             return False
         return True
 

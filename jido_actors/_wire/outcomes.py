@@ -13,6 +13,7 @@ from jido_actors._wire.code import PackError, seal
 from jido_actors._wire.codec import CodecError, decode, encode
 from jido_actors._wire.errors import decode_error, encode_error
 from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.flow import Flow
 from jido_actors.flow._data import flow_from_data, flow_to_data
 
@@ -50,6 +51,7 @@ def decode_outcome(
         data = decode(payload, blobs, unknown=unknown)
         return Ok(data) if kind == frames.VALUE else _outcome_from_data(data, unknown, mark)
     except CodecError as failure:
+        reraise_interruption(failure)
         return Err(cannot_cross(failure))
     except JidoError as failure:
         return Err(failure)

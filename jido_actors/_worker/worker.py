@@ -9,6 +9,8 @@ import logging
 import marshal
 import multiprocessing
 import os
+import signal
+import sys
 from collections.abc import Coroutine, Iterator, Sequence
 from io import BytesIO
 from time import monotonic
@@ -49,6 +51,7 @@ class Worker:
         self._library = Library()
         self._forwarder = Forwarder(functools.partial(self._uplink.send, frames.LOG, 0))
         self._surroundings = Surroundings(self._forwarder)
+        self._streams = stdio.Streams()
         self._new_types: list[Loadable] = []
         self._running: int | None = None  # The number of the call that may emit.
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -58,6 +61,8 @@ class Worker:
         multiprocessing.set_start_method(None, force=True)
         logging.root.handlers.clear()  # A preloaded module's `basicConfig` would show each record twice.
         signals.restore_in_forks()
+        if "numpy.random" in sys.modules:  # Unlike `random`, it would give every fork the same numbers.
+            sys.modules["numpy.random"].seed()
         os.register_at_fork(after_in_child=self._disown)
         try:
             expect_soon = False
@@ -97,6 +102,7 @@ class Worker:
 
     def _prepare(self) -> None:
         self._surroundings.restore()
+        self._streams.restore()
         while self._new_types:
             register_type(*self._library.load(*self._new_types.pop(0)))
 
@@ -106,6 +112,7 @@ class Worker:
                 self._run_initializer(from_field(initializer, blobs))
             except BaseException as failure:
                 self._failure = start_failure("the initializer", failure)
+            self._streams = stdio.Streams()
         stdio.flush()
         self._uplink.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
 
@@ -148,6 +155,7 @@ class Worker:
             else:
                 run = contextvars.copy_context().run
                 outcome = run(perform, runnable, value, context, may_continue, self._wait)
+                signal.alarm(0)  # One that the Action left set would kill a later call.
             if not self._answer(number, outcome, began):
                 return
 
@@ -191,7 +199,16 @@ class Worker:
 
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
-        return self._loop.run_until_complete(coroutine)
+        loop = self._loop
+        task = loop.create_task(coroutine)
+        task.add_done_callback(lambda _: loop.stop())
+        while not task.done():  # A task that an earlier call left may stop the loop, or call `sys.exit`.
+            try:
+                loop.run_forever()
+            except SystemExit as ending:
+                if type(ending) is not SystemExit:  # As when `grace` unwinds the Action.
+                    raise
+        return task.result()
 
 
 def start_failure(what: str, failure: BaseException) -> JidoError:

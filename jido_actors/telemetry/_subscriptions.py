@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from jido_actors._action.context import Carrier
 from jido_actors.errors import ConfigurationError
+from jido_actors.errors._signals import reraise_interruption
 
 logger = logging.getLogger("jido_actors")
 
@@ -67,11 +68,7 @@ class Subscription:
         try:
             self.handler(event)
         except BaseException as failure:
-            if (
-                isinstance(failure, KeyboardInterrupt)
-                and threading.current_thread() is threading.main_thread()
-            ):
-                raise
+            reraise_interruption(failure)
             logger.exception("the telemetry handler %r failed on %s", self.handler, event.name)
         finally:
             in_handler.reset(token)

@@ -312,3 +312,20 @@ def test_describe_knows_models_instructions_and_flows():
     for target in (42, "tests.nowhere:add"):
         with pytest.raises(errors.ConfigurationError):
             jido.describe(target)
+
+
+def test_a_context_parameter_without_its_annotation_gets_a_hint():
+    assert "jido.Context" in jido.run(lambda context: None).error.message
+
+
+def test_a_model_with_aliases_merges_with_an_instructions_params():
+    class Page(pydantic.BaseModel):
+        page_size: int = pydantic.Field(10, alias="pageSize")
+        number: int = 1
+
+    @jido.action(input=Page)
+    def fetch(page: Page):
+        return page.page_size, page.number
+
+    assert jido.run(Instruction(fetch, Page(pageSize=50)), {"number": 2}) == Ok((50, 2))
+    assert jido.run(Instruction(fetch, {"pageSize": 5}), Page(pageSize=50)) == Ok((50, 1))

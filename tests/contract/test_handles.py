@@ -280,3 +280,19 @@ def test_the_loop_runs_on_while_a_handle_is_awaited(gate):
         return await task, type(await mailbox.get())
 
     assert asyncio.run(main()) == (Ok(1), Notice)
+
+
+def test_no_progress_follows_the_notice_of_a_cancelled_flood(supervisor):
+    def flood(context: Context):
+        for n in range(20_000):
+            context.emit(n)
+
+    mailboxes = [queue.Queue() for _ in range(10)]
+    for mailbox in mailboxes:
+        handle = jido.run_async(flood, reply_to=mailbox)
+        assert mailbox.get(timeout=PATIENCE) == Progress(handle.ref, 0)
+        jido.cancel(handle)
+    for mailbox in mailboxes:
+        while type(mailbox.get(timeout=PATIENCE)) is not Notice:
+            pass
+        assert mailbox.empty()

@@ -288,8 +288,10 @@ def test_descriptors_above_1023_and_closed_standard_streams_work(tmp_path):
 @pytest.mark.parametrize("call", ["jido.run(echo, input)", "jido.wait(jido.run_async(echo, input), 10)"])
 def test_what_a_signal_handler_raises_at_any_point_of_a_call_reaches_the_caller(tmp_path, call, raised):
     script = f"""
-        import itertools, signal, sys
+        import itertools, logging, signal, sys
         import jido_actors as jido
+
+        logging.disable(logging.WARNING)  # An interrupted call may drop its last event.
 
         def echo(n):
             return n
@@ -317,7 +319,7 @@ def test_what_a_signal_handler_raises_at_any_point_of_a_call_reaches_the_caller(
                 sys.setprofile(None)
             except {raised}:
                 continue
-            if places:
+            if places and "Selector" not in places[0]:  # `selectors` itself passes over any OSError.
                 print("lost in", places, result)
     """
     assert run_script(tmp_path, script) == ""

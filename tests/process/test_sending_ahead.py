@@ -1,12 +1,16 @@
 """Calls that were measured as quick are sent to a worker in a bunch. None may suffer for it."""
 
 import os
+import queue
+import threading
 
 import pytest
 
 import jido_actors as jido
 from jido_actors import Ok
+from jido_actors._exec.driver import Driver
 from jido_actors._supervisor import link
+from jido_actors._supervisor.channel import Channel
 from tests.support import eventually, pause
 
 
@@ -94,3 +98,31 @@ def test_no_call_waits_behind_one_that_proves_slow(gate):
         eventually(lambda: supervisor.stats().busy == 1)
         gate.arrival().release()
         assert jido.wait(slow, None) == Ok(1500)
+
+
+def test_progress_that_the_caller_reads_is_not_overtaken_by_the_reactor(single, gate, monkeypatch):
+    def count(path, context: jido.Context):
+        if path:
+            context.emit(0)
+            pause(path)
+            context.emit(1)
+
+    monkeypatch.setattr(link, "QUICK_MICROSECONDS", 1e9)
+    assert jido.wait(jido.run_async(count, {"path": None}), None)
+    job_progress, is_overtaken, readers = Driver.job_progress, threading.Event(), []
+
+    def dawdle(*arguments):
+        readers.append(threading.current_thread())
+        if len(readers) == 1:
+            gate.arrival().release()
+            is_overtaken.wait(0.2)
+        job_progress(*arguments)
+        is_overtaken.set()
+
+    monkeypatch.setattr(Driver, "job_progress", dawdle)
+    monkeypatch.setattr(Channel, "wait", lambda self, **_: self._arrivals.poll(60_000))
+    mailbox = queue.Queue()
+    handle = jido.run_async(count, {"path": gate.path}, reply_to=mailbox)
+    assert jido.wait(handle, None)
+    assert readers[0] is threading.current_thread()
+    assert [mailbox.get() for _ in range(2)] == [jido.Progress(handle.ref, n) for n in range(2)]
