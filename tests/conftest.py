@@ -4,6 +4,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors._exec import execution
+from jido_actors._wire.codec import _registry
 from tests.support import Gate
 
 
@@ -44,3 +45,14 @@ def events():
 def _patient_window(monkeypatch):
     """On a loaded machine, even a quick handler can miss the real window. One test checks its length."""
     monkeypatch.setattr(execution, "WINDOW", 30.0)
+
+
+@pytest.fixture(autouse=True)
+def _own_registrations():
+    """Registered types are sent to every worker, so one test's must not weigh on the rest."""
+    before = _registry.registrations()
+    yield
+    if _registry.registrations() is not before:
+        _registry.registered.clear()
+        _registry.registered.update({entry[0]: entry for entry in before})
+        _registry._snapshot[0] = before

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import logging
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-from jido_actors._wire.code import Packed, pack
+from jido_actors._wire.code import Packed, PackError, pack
 from jido_actors._wire.codec import registrations
 
 # `dict(os.environ)` decodes every entry, which takes longer than a whole call. These are the raw bytes.
@@ -68,6 +70,26 @@ def mark_levels_current() -> None:
     _level_cache[_OUR_ENTRY] = False
 
 
+def _packed_type(cls: type, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> Packed | None:
+    """A function that cannot be sent fails the calls that need it, and no others."""
+    try:
+        return pack((cls, _sendable(encode, "encode"), _sendable(decode, "decode")))
+    except PackError:  # No worker can have the class, so none will return one.
+        return None
+
+
+def _sendable(function: Callable[[Any], Any], role: str) -> Callable[[Any], Any]:
+    try:
+        pack(function, root=role)
+    except PackError as failure:
+        return functools.partial(_refuse, str(failure))
+    return function
+
+
+def _refuse(reason: str, _: Any) -> NoReturn:
+    raise TypeError(reason)
+
+
 class _Snapshots:
     def __init__(self) -> None:
         self._latest: tuple[Ambient, tuple[Packed, ...]] | None = None
@@ -80,7 +102,7 @@ class _Snapshots:
             now = capture()
             # Apart, since the worker needs the import path before it can load the types.
             state = (now.directory, now.environment, now.path, now.log_levels, now.log_floor)
-            types = tuple(pack(entry, root="register_type") for entry in now.types)
+            types = filter(None, [_packed_type(*entry) for entry in now.types])
             latest = self._latest = now, (pack(state), *types)
         return latest[1]
 

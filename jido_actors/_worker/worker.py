@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import contextvars
 import functools
 import logging
@@ -104,7 +105,8 @@ class Worker:
         self._surroundings.restore()
         self._streams.restore()
         while self._new_types:
-            register_type(*self._library.load(*self._new_types.pop(0)))
+            with contextlib.suppress(Exception):  # What it cannot load, it cannot return either.
+                register_type(*self._library.load(*self._new_types.pop(0)))
 
     def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
         if self._failure is None and initializer is not None:

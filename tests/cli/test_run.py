@@ -46,7 +46,10 @@ def test_a_failure_shows_the_users_line_and_the_node(jido):
     ("arguments", "message"),
     [
         (["shop:add", "--input", {"a": "x"}], "validation_error: invalid input for add: a: "),
-        (["shop:sleep", "--input", {"seconds": 600}, "--timeout", "0.5"], "timeout: shop:sleep timed out after 0.5 s"),
+        (
+            ["shop:sleep", "--input", {"seconds": 600}, "--timeout", "0.5"],
+            "timeout: shop:sleep timed out after 0.5 s",
+        ),
         (["shop:hog", "--memory-limit", "200MB"], "went over memory_limit"),
         (["shop:evaluate", "--input", {"text": "os._exit(9)"}], "execution_error"),
     ],

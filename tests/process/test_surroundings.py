@@ -74,6 +74,19 @@ def test_closures_are_seen_as_they_are_at_the_call_and_caches_stay_warm(single):
     assert (first[0], jido.run(look).unwrap()) == (2, (3, first[1]))
 
 
+def test_a_registration_that_cannot_be_sent_fails_only_the_calls_that_need_it():
+    class Row: ...
+
+    class Unwritable: ...
+
+    lock = threading.Lock()
+    jido.register_type(Row, lambda row: 1, lambda data: lock and Row())  # The host alone decodes.
+    jido.register_type(Unwritable, lambda value: lock and 1, int)
+    assert type(jido.run(lambda: Row()).unwrap()) is Row
+    assert "variable lock" in jido.run(lambda: Unwritable()).error.message
+    assert jido.run(add, {"a": 1}) == Ok(2)
+
+
 def test_input_that_cannot_be_sent_names_its_path():
     error = jido.run(lambda job: None, {"job": {"lock": threading.Lock()}}).error
     assert (type(error), error.details["path"]) == (errors.InvalidInputError, "input['job']['lock']")

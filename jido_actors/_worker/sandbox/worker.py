@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 import tempfile
@@ -13,7 +12,6 @@ from typing import Any, NoReturn
 from jido_actors._action.results import Err, Outcome
 from jido_actors._wire.ambient import Ambient
 from jido_actors._wire.code import Library
-from jido_actors._wire.codec import register_type
 from jido_actors._wire.requests import from_field
 from jido_actors._worker import control
 from jido_actors._worker.perform import explained
@@ -54,12 +52,6 @@ class SandboxedWorker(SpareWorker):
     def _take_on(self, ambient: Ambient) -> None:
         self._private = ambient.directory
         super()._take_on(dataclasses.replace(ambient, directory=self._cell.folder))
-
-    def _prepare(self) -> None:
-        self._surroundings.restore()
-        while self._new_types:
-            with contextlib.suppress(ImportError):  # What it cannot import, it cannot return either.
-                register_type(*self._library.load(*self._new_types.pop(0)))
 
     def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
         # It waits for the sandbox, which would not hold a thread or a process that it had started before.
