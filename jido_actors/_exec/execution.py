@@ -95,12 +95,11 @@ class Execution(Driver, InlineActor):
                 self._drive(steps=1)
                 if is_in_step:
                     self._take_prompt_reply()
-        except BaseException:
-            self._give_up()
-            raise
-        finally:
             if self._events:
                 self._hand_over()
+        except BaseException:
+            self.give_up()
+            raise
 
     def _take_prompt_reply(self) -> None:
         self.is_hurried = False
@@ -151,18 +150,20 @@ class Execution(Driver, InlineActor):
     def _expire(self) -> None:
         self.tell(Expire(self._timeout))
 
-    def _give_up(self) -> None:
+    def give_up(self) -> None:
         """The caller was interrupted, at any point."""
+        was_winding_up = self._is_winding_up
         if self._turn.get(None) == get_ident():
             self._turn.clear()
         self.deliver(Abort(ExecutionCancelledError("the caller was interrupted", {"reason": "interrupted"})))
         self._stop_work()
-
-    def _unwind(self, bell: SimpleQueue[None]) -> None:
-        was_winding_up = self._is_winding_up
-        self._give_up()
         if was_winding_up:
             self._publish(Err(ExecutionCancelledError("the caller was interrupted")))
+        elif self._events:
+            self._hand_over()
+
+    def _unwind(self, bell: SimpleQueue[None]) -> None:
+        self.give_up()
         while self.result is None:
             self._drive()
             if self.result is None:

@@ -186,7 +186,11 @@ def _block(handle: Handle[Any], owner: Owner, limit: float | None) -> bool:
 
 
 def _stop(handle: Handle[Any], owner: Owner, error: JidoError) -> None:
-    handle._execution.tell(Cancel(owner, error))
+    try:
+        handle._execution.tell(Cancel(owner, error))
+    except BaseException:  # Ctrl-C. The cancel may have won and yet killed nothing, so that no other could.
+        handle._execution.give_up()
+        raise
     _block(handle, owner, None)
 
 

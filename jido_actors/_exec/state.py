@@ -42,11 +42,12 @@ class HandleState:
             wake()
 
     def settle(self, result: Any) -> None:
-        execution, self._execution = self._execution, None
+        execution = self._execution
         if execution is None:
             return
+        # In one step, so that neither Ctrl-C nor another thread finds it taken but not done.
+        self._execution, self._result, self.is_done = None, result, True
         self._owner.running.discard(execution)
-        self._result, self.is_done = result, True
         for wake in self._watchers:
             wake()
         self._watchers = ()

@@ -78,6 +78,11 @@ class Channel:
         with contextlib.suppress(OSError):
             self._connection.shutdown(how)
 
+    def abandon(self) -> None:
+        """Ctrl-C may have left the selector half changed, and then watching this socket again would fail."""
+        self._outbox.clear()
+        self.is_listening = False
+
     def close(self) -> None:
         self._outbox.clear()
         self.listen(False)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from jido_actors._actors.reactor import reactor
 from jido_actors._supervisor.briefing import Briefing
 from jido_actors._supervisor.job import Job
-from jido_actors._supervisor.lifecycle import DEAD, MOMENT, SERVING, STARTING, Lifecycle, Roster
+from jido_actors._supervisor.lifecycle import DEAD, DYING, MOMENT, SERVING, STARTING, Lifecycle, Roster
 from jido_actors._supervisor.logs import LogSink
 from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.shipment import Shipment
@@ -72,6 +72,8 @@ class Link(Lifecycle):
         except BaseException:  # Ctrl-C, which may have left this link in any state.
             if self._lock._is_owned():  # type: ignore[attr-defined]
                 self.calls_left = 0
+                self.state = DYING if self.state is SERVING else self.state
+                self._channel.abandon()
                 reactor.call_soon(self.destroy)
             raise
         finally:

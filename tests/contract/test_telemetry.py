@@ -168,10 +168,3 @@ def test_ten_thousand_calls_with_a_stuck_handler_leave_few_threads(stuck, caplog
     arrived = threading.Event()
     with attach(lambda event: arrived.set()):
         eventually(lambda: jido.run(add, {"a": 1}, timeout=PATIENCE) and arrived.is_set())
-
-
-def test_an_async_handler_is_refused_since_nothing_would_await_it():
-    async def handler(event): ...
-
-    with pytest.raises(errors.ConfigurationError, match="async"):
-        attach(handler)

@@ -367,3 +367,30 @@ def test_a_supervisor_that_was_stopped_before_any_call_refuses_a_durable_run(tmp
         print(jido.wait(workflow.invoke_async({})).error.details["reason"])
     """
     assert run_script(tmp_path, script) == "supervisor_stopped\n"
+
+
+@pytest.mark.parametrize("kind", ["Supervisor(1)", "InProcessSupervisor()"])
+def test_a_cancel_that_ctrl_c_cuts_short_at_any_point_can_be_repeated(tmp_path, kind):
+    script = f"""
+        import itertools, sys, time
+        import jido_actors as jido
+
+        def interrupt_at(point):
+            left = itertools.count(point, -1)
+            def profile(frame, event, _):
+                if event in ("call", "c_return") and next(left) == 0:
+                    raise KeyboardInterrupt
+            return profile
+
+        with jido.{kind} as supervisor:
+            for point in range(100):
+                handle = jido.run_async(lambda: time.sleep(1000), supervisor=supervisor)
+                try:
+                    sys.setprofile(interrupt_at(point))
+                    jido.cancel(handle)
+                    sys.setprofile(None)
+                except KeyboardInterrupt:
+                    jido.cancel(handle)
+                assert handle.done() and not supervisor._wards, point
+    """
+    assert run_script(tmp_path, script) == ""
