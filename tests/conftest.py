@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,9 @@ import jido_actors as jido
 from jido_actors._exec import execution
 from jido_actors._wire.codec import _registry
 from tests.support import Gate
+
+# A shell ignores SIGINT in its background jobs, and the programs that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
