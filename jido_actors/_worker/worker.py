@@ -103,7 +103,6 @@ class Worker:
 
     def _prepare(self) -> None:
         self._surroundings.restore()
-        self._streams.restore()
         while self._new_types:
             with contextlib.suppress(Exception):  # What it cannot load, it cannot return either.
                 register_type(*self._library.load(*self._new_types.pop(0)))
@@ -157,8 +156,11 @@ class Worker:
             else:
                 run = contextvars.copy_context().run
                 outcome = run(perform, runnable, value, context, may_continue, self._wait)
-                signal.alarm(0)  # One that the Action left set would kill a later call.
-            if not self._answer(number, outcome, began):
+            is_success = self._answer(number, outcome, began)
+            # What the Action left must not harm the next. The caller does not wait for this.
+            signal.alarm(0)
+            self._streams.restore()
+            if not is_success:
                 return
 
     def _answer(self, number: int, outcome: Outcome, began: float) -> bool:
