@@ -90,6 +90,7 @@ class Schema:
         self._model = model
         if model is not None and not fields:
             raise ConfigurationError(f"{name} has input={model!r}, but no parameter to take it")
+        self._model_keys = _known_keys(model)
         self._model_name = None if model is None else fields[0].name
         self._input = _Arguments(name, fields) if model is None else Validator(model)
         value_type = _value_type(returns)
@@ -102,6 +103,8 @@ class Schema:
             arguments = self._input.check(mapping, self._name, "input")
         else:
             whole = input if is_model(input) and isinstance(input, self._model) else dict(as_mapping(input))
+            if self._model_keys is not None and type(whole) is dict:
+                self._model_keys.check(whole, self._name, "input")
             arguments = {self._model_name: self._input.check(whole, self._name, "input")}
         for name in self._context_names:
             arguments[name] = context
@@ -118,6 +121,23 @@ class Schema:
             with contextlib.suppress(ValueError):  # JSON has no form for it.
                 input_schema["properties"][name]["default"] = pydantic_core.to_jsonable_python(default)
         return input_schema, {} if self.output is None else self.output.json_schema("serialization")
+
+
+def _known_keys(model: Any) -> Validator | None:
+    """A check for unknown keys, unless the model says what to do with them or may read them itself."""
+    if (
+        not (isinstance(model, type) and issubclass(model, pydantic.BaseModel))
+        or model.__pydantic_root_model__
+    ):
+        return None
+    modes = {each.info.mode for each in model.__pydantic_decorators__.model_validators.values()}
+    aliases = [field.validation_alias or name for name, field in model.model_fields.items()]
+    if "extra" in model.model_config or modes - {"after"} or not all(type(alias) is str for alias in aliases):
+        return None
+    declare: Any = TypedDict
+    return Validator(
+        declare("Keys", dict.fromkeys([*model.model_fields, *aliases], Any), total=False, closed=True)
+    )
 
 
 def schema_of(function: Any, name: str, model: Any, local_names: Mapping[str, Any]) -> Schema:

@@ -25,6 +25,7 @@ from jido_actors.errors import (
     JidoError,
 )
 from jido_actors.errors._foreign import from_exception
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.flow._plan import Node, Plan, Target
 from jido_actors.flow._resolve import Scope
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 def as_flow_error(exception: Exception) -> JidoError:
     """What went wrong while resolving, where a user's object may raise anything."""
+    reraise_interruption(exception)
     return from_exception(exception, FlowExecutionError)
 
 

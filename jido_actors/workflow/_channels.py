@@ -10,6 +10,7 @@ from jido_actors._action.shared import Shared, joined
 from jido_actors._wire.codec import CodecError, encode
 from jido_actors._worker.perform import explained
 from jido_actors.errors import MergeConflictError, WorkflowError
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.workflow._purity import only_reads
 from jido_actors.workflow._run import Branch
 from jido_actors.workflow._state import Facts, State, copy_of, value_of
@@ -35,6 +36,7 @@ class _Channel:
             for update in values[1:]:
                 value = self._reducer(value, self._argument(update))
         except Exception as fault:
+            reraise_interruption(fault)
             what = f"the reducer of channel {self._key!r} failed"
             raise explained(WorkflowError, what, fault, channel=self._key) from fault
         return value

@@ -7,6 +7,7 @@ from typing import Any
 
 from jido_actors._worker.perform import explained
 from jido_actors.errors import RunConflictError
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.workflow._channels import same
 from jido_actors.workflow._journal import StoredRun
 from jido_actors.workflow._plan import Plan
@@ -56,6 +57,7 @@ def converted(run_id: str, plan: Plan, version: Any, state: State) -> dict[str, 
         if not (isinstance(new, Mapping) and all(isinstance(key, str) for key in new)):
             raise TypeError(f"it must return the new state, not {type(new).__name__}")
     except Exception as fault:
+        reraise_interruption(fault)
         raise explained(RunConflictError, what, fault, run_id=run_id, reason="migrate") from fault
     return dict(new)
 

@@ -10,6 +10,7 @@ from typing import Any
 from jido_actors._action.targets import innermost
 from jido_actors._worker.perform import explained
 from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError, RoutingError
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.workflow._channels import Channels
 from jido_actors.workflow._definition import Definition, Edge, NodeSpec, Options, Topology
 from jido_actors.workflow._nodes import (
@@ -49,6 +50,7 @@ class Node:
         try:
             input = self._spec.input(view := StateView(state, copy_of))
         except Exception as fault:
+            reraise_interruption(fault)
             raise explained(InvalidInputError, f"the input of node {self.name} failed", fault) from fault
         return dict(view) if input is view else input
 
@@ -113,6 +115,7 @@ class Plan:
                 else:
                     continue
             except Exception as fault:
+                reraise_interruption(fault)
                 what = f"the {'guard' if edge.chooser is None else 'chooser'} after {source} failed"
                 raise explained(RoutingError, what, fault, node=source) from fault
             if isinstance(choice, str) and choice in edge.targets:

@@ -12,6 +12,7 @@ from jido_actors._action.machine import Call, Close, Command, Finish, Machine, M
 from jido_actors._action.results import Err, Outcome
 from jido_actors._worker.perform import explained
 from jido_actors.errors import ActionExecutionError, JidoError, RunTimeoutError, SaverError, WorkflowError
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.workflow._commands import Dispatch, Recall, Store
 from jido_actors.workflow._journal import StoredRun, restore
 from jido_actors.workflow._nodes import context_parameter
@@ -113,6 +114,7 @@ class Session(Machine):
         except JidoError as error:
             return error
         except Exception as fault:
+            reraise_interruption(fault)
             name = type(directive).__name__
             return explained(ActionExecutionError, f"the handler of {name} failed", fault, directive=name)
         return returned.error if isinstance(returned, Err) else None
@@ -144,6 +146,7 @@ def ask_saver(method: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     except JidoError:
         raise
     except Exception as fault:
+        reraise_interruption(fault)
         raise explained(SaverError, "the saver failed", fault) from fault
 
 

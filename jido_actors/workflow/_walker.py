@@ -15,6 +15,7 @@ from jido_actors._action.machine import Call, Close, Deadline, Finish, Open, Pos
 from jido_actors._action.results import Err, Ok, Outcome
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, JidoError, RunTimeoutError, WorkflowError
+from jido_actors.errors._signals import reraise_interruption
 from jido_actors.workflow._commands import Dispatch, Recall, Store
 from jido_actors.workflow._journal import Journal
 from jido_actors.workflow._outcomes import (
@@ -248,6 +249,7 @@ class Walker:
         try:
             retries = node is not None and node.retries(error, attempt)
         except Exception as fault:
+            reraise_interruption(fault)
             retries, error = False, error.with_details(retry_on_error=f"{type(fault).__name__}: {fault}")
         if not retries or (self._expired and branch is not self.run.undoer):
             return self._fail(branch, name, error, {"in_doubt": in_doubt})

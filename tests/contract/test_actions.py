@@ -71,6 +71,14 @@ def test_an_async_action_takes_its_whole_input_as_a_model(input):
     assert jido.run(price, input, {"unit": 1.5}) == Ok(4.5)
 
 
+def test_a_model_refuses_unknown_keys_unless_it_says_otherwise():
+    class Lenient(Order, extra="ignore"): ...
+
+    input = {"sku": "a", "cuont": 3}
+    assert "cuont: Unknown key" in error_of(price, input, {"unit": 1}).message
+    assert jido.run(jido.action(input=Lenient)(lambda order: order.count), input) == Ok(1)
+
+
 def test_a_method_can_be_an_action():
     class Counter:
         start = 5

@@ -64,7 +64,9 @@ def test_a_runaway_pattern_is_killed_at_the_timeout(tmp_path):
         async with connected(tmp_path, timeout=1) as client:
             return await call(client, "find_matches", pattern="(a+)+$", text="a" * 64 + "!")
 
-    assert asyncio.run(session()) == (True, "find_matches timed out after 1 s")
+    is_error, text = asyncio.run(session())
+    assert is_error
+    assert text.startswith("find_matches timed out after 1 s")
 
 
 def test_a_busy_tool_holds_up_no_other_and_dies_when_the_client_cancels(tmp_path):

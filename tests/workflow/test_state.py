@@ -3,6 +3,7 @@
 import datetime
 import operator
 import random
+import signal
 from copy import deepcopy
 from decimal import Decimal
 
@@ -193,3 +194,17 @@ def test_a_value_that_grew_for_long_has_few_links_and_one_whole_copy(entry):
         links.append(links[-1].base)
     assert len(links) < 50
     assert len({id(each["log"]) for each in states[1:] if each["log"]._whole is not None}) <= 1
+
+
+def test_what_a_signal_handler_raises_in_a_guard_reaches_the_caller(processes):
+    def ring(number, frame):
+        raise TimeoutError
+
+    graph = Graph("signalled").add_node("only", lambda state: None).add_edge("only", END)
+    graph.add_edge(START, "only", when=lambda state: signal.raise_signal(signal.SIGUSR1))
+    before = signal.signal(signal.SIGUSR1, ring)
+    try:
+        with pytest.raises(TimeoutError):
+            graph.compile(supervisor=processes).invoke({})
+    finally:
+        signal.signal(signal.SIGUSR1, before)
