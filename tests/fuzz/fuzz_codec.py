@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["jido_actors"]):
     from jido_actors._wire.errors import decode_error, encode_error
     from jido_actors.errors import FlowExecutionError, JidoError
 
-from tests.wire.codec_samples import SAMPLES
+from tests.wire.codec_samples import SAMPLES, register_samples
 
 ADDRESS_SPACE = 4 << 30
 SEEDS = [encode(value) for sample in SAMPLES for value in (sample, [sample, None] * 8)] + [
@@ -74,6 +74,7 @@ def _places(tree):
 
 
 def main():
+    register_samples()
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
     warnings.showwarning = lambda message, *_, **__: sys.exit(f"the data caused a warning: {message}")
     corpus = Path(tempfile.mkdtemp(prefix="codec-corpus-"))

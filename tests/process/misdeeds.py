@@ -1,9 +1,9 @@
 """What Actions do wrong in these tests."""
 
 import ctypes
+import itertools
 import os
 import signal
-import stat
 import subprocess
 import sys
 
@@ -50,12 +50,30 @@ def breed(path, then=""):
 
 def own_socket():
     """The descriptor of the worker's socket to the host."""
-    (found,) = [number for number in range(3, 256) if _is_socket(number)]
-    return found
+    frame = sys._getframe()
+    while not hasattr(frame.f_locals.get("self"), "_uplink"):
+        frame = frame.f_back
+    return frame.f_locals["self"]._uplink._connection.fileno()
 
 
-def _is_socket(number):
-    try:
-        return stat.S_ISSOCK(os.fstat(number).st_mode)
-    except OSError:
-        return False
+def at_point(point, act):
+    """A profile function that acts at the nth place where a signal handler could run: a call or a return."""
+    left = itertools.count(point, -1)
+
+    def profile(frame, event, _):
+        if event in ("call", "c_return") and not _is_in_finalizer(frame) and next(left) == 0:
+            act(frame)
+
+    return profile
+
+
+def interrupt_at(point):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    return at_point(point, interrupt)
+
+
+def _is_in_finalizer(frame):
+    """Python itself drops what is raised there."""
+    return frame.f_code.co_name in ("remove", "_remove", "__del__")

@@ -103,21 +103,14 @@ def test_ctrl_c_stops_the_call_and_leaves_the_runtime_usable(tmp_path, gate, cal
 )
 @pytest.mark.parametrize("kind", ["Supervisor(1)", "InProcessSupervisor()"])
 def test_ctrl_c_at_any_point_of_a_call_leaves_the_runtime_usable(tmp_path, call, kind):
-    """A profile function raises wherever a signal handler could run: at each call, and after each return."""
     script = f"""
-        import itertools, sys
+        import sys
         import jido_actors as jido
         from tests.support import eventually
 
         def echo(n):
             return n
-
-        def interrupt_at(point):
-            left = itertools.count(point, -1)
-            def profile(frame, event, _):
-                if event in ("call", "c_return") and next(left) == 0:
-                    raise KeyboardInterrupt
-            return profile
+        from tests.process.misdeeds import interrupt_at
 
         with jido.{kind} as supervisor, supervisor.as_default():
             for point in range(400):
@@ -288,8 +281,9 @@ def test_descriptors_above_1023_and_closed_standard_streams_work(tmp_path):
 @pytest.mark.parametrize("call", ["jido.run(echo, input)", "jido.wait(jido.run_async(echo, input), 10)"])
 def test_what_a_signal_handler_raises_at_any_point_of_a_call_reaches_the_caller(tmp_path, call, raised):
     script = f"""
-        import itertools, logging, signal, sys
+        import logging, signal, sys
         import jido_actors as jido
+        from tests.process.misdeeds import at_point
 
         logging.disable(logging.WARNING)  # An interrupted call may drop its last event.
 
@@ -300,12 +294,10 @@ def test_what_a_signal_handler_raises_at_any_point_of_a_call_reaches_the_caller(
             raise {raised}
 
         def signal_at(point):
-            left = itertools.count(point, -1)
-            def profile(frame, event, _):
-                if event in ("call", "c_return") and next(left) == 0:
-                    places.append(frame.f_code.co_qualname)
-                    signal.raise_signal(signal.SIGTERM)
-            return profile
+            def act(frame):
+                places.append(frame.f_code.co_qualname)
+                signal.raise_signal(signal.SIGTERM)
+            return at_point(point, act)
 
         signal.signal(signal.SIGTERM, handler)
         for point in range(600):
@@ -372,15 +364,9 @@ def test_a_supervisor_that_was_stopped_before_any_call_refuses_a_durable_run(tmp
 @pytest.mark.parametrize("kind", ["Supervisor(1)", "InProcessSupervisor()"])
 def test_a_cancel_that_ctrl_c_cuts_short_at_any_point_can_be_repeated(tmp_path, kind):
     script = f"""
-        import itertools, sys, time
+        import sys, time
         import jido_actors as jido
-
-        def interrupt_at(point):
-            left = itertools.count(point, -1)
-            def profile(frame, event, _):
-                if event in ("call", "c_return") and next(left) == 0:
-                    raise KeyboardInterrupt
-            return profile
+        from tests.process.misdeeds import interrupt_at
 
         with jido.{kind} as supervisor:
             for point in range(100):

@@ -87,7 +87,10 @@ class Money:
     cents: int
 
 
-register_type(Money, lambda money: money.cents, Money)
+def register_samples():
+    """Not on import, or every worker of the whole suite would load this module."""
+    register_type(Money, lambda money: money.cents, Money)
+
 
 PARIS = ZoneInfo("Europe/Paris")
 STRUCTURE = np.dtype([("a", "u1"), ("b", ">f8", (2,)), ("c", [("d", "U2")])], align=True)
