@@ -28,6 +28,7 @@ from jido_actors._wire.outcomes import cannot_cross
 from jido_actors.errors import ConfigurationError, JidoError
 
 _PATIENCE = 0.005  # How long a quick job may wait for a busy worker before another is started.
+_FEW = 8  # So many quick jobs take less time together than waking a second worker does.
 _MOST_AHEAD = 128
 _MOST_TRIES = 5
 
@@ -69,9 +70,14 @@ class Pool(WireBackend):
             self._enqueue(job)
 
     def _ship_here(self, job: Job, attend: bool) -> bool:
-        alone, is_quick = len(self._idle) >= len(self._links), job.request.kind in self.speeds.quick
+        taken = len(self._links) - len(self._idle)
+        alone, is_quick = taken <= 0, job.request.kind in self.speeds.quick
         if attend and job.client.is_hurried:
             attend = alone and is_quick
+        elif (
+            is_quick and not alone
+        ):  # A crowd of threads spends less time switching if it leaves the sockets.
+            attend = attend and taken < self._cores and monotonic() - self._last_shipped > _PATIENCE
         if is_quick and not (attend or alone or job.request.is_bulky):
             return False  # One of a burst, it seems. The reactor sends those together.
         try:
@@ -221,8 +227,8 @@ class Pool(WireBackend):
 
     def _next_jobs(self, link: Link) -> list[Job]:
         queue, quick = self._queue, self.speeds.quick
-        # Each worker gets a share, so that one does not take all of a small burst.
-        room = min(_MOST_AHEAD, link.calls_left, 1 + len(queue) // (len(self._idle) + self._cores))
+        # Each core gets a share, so that one does not take all of a small burst.
+        room = min(_MOST_AHEAD, link.calls_left, max(_FEW, 1 + len(queue) // self._cores))
         jobs: list[Job] = []
         while queue and len(jobs) < room:
             job, _ = queue.popitem(last=False)
