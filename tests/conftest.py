@@ -47,7 +47,7 @@ def events():
 
 @pytest.fixture(autouse=True)
 def _patient_window(monkeypatch):
-    """On a loaded machine, even a quick handler can miss the real window. One test checks its length."""
+    """On a loaded machine, even a quick handler can miss the real window."""
     monkeypatch.setattr(execution, "WINDOW", 30.0)
 
 

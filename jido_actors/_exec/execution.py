@@ -28,7 +28,7 @@ from jido_actors._supervisor.job import Job
 from jido_actors._supervisor.logs import log_relay
 from jido_actors._worker.perform import explained
 from jido_actors.errors import ActionTimeoutError, AsyncExecutionError, ExecutionCancelledError, JidoError
-from jido_actors.telemetry._delivery import Flush, Stop
+from jido_actors.telemetry._delivery import Flush, Overdue, Stop
 from jido_actors.telemetry._tracker import Trace, Tracker
 
 WINDOW = 0.1  # How long the end of a call waits for handlers.
@@ -239,7 +239,8 @@ class _Window:
         self._publish = [functools.partial(execution._publish, result)]  # Whoever pops it calls it.
         self._awaited = {"log", "telemetry"}
         self._alarm: Alarm | None = None  # It may ring before the next line has stored it.
-        self._alarm = reactor.call_at(monotonic() + WINDOW, self._shut)
+        self._due = monotonic() + WINDOW
+        self._alarm = reactor.call_at(self._due, self._shut)
         if execution.has_logged:
             log_relay.put(b"", functools.partial(self._caught_up, "log"))
         else:
@@ -262,7 +263,7 @@ class _Window:
         if self._alarm is not None:
             reactor.cancel(self._alarm)
         if self._delivery is not None:
-            self._delivery.deliver(Stop())
+            self._delivery.deliver(Overdue(WINDOW, self._due))
         publish()
 
 

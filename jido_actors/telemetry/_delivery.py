@@ -6,14 +6,17 @@ import contextvars
 import functools
 from collections import deque
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, NamedTuple
 
 from jido_actors._actors.inline import InlineActor
+from jido_actors._actors.reactor import Alarm, reactor
 from jido_actors._actors.threads import Threads, borrow
 from jido_actors.telemetry._subscriptions import Event, Subscription, logger
 
 _MOST_QUEUED = 100_000
 _MOST_STUCK = 8  # A handler that has this many calls stuck gets no more until one returns.
+_LONGEST_DELAY = 30.0  # For events that are late through no fault of their handlers.
 _threads = Threads("jido-telemetry", limit=16)
 
 
@@ -21,6 +24,13 @@ class Flush(NamedTuple):
     """Call `then` once every event so far has been delivered."""
 
     then: Callable[[], object]
+
+
+class Overdue(NamedTuple):
+    """The handlers' `window` ended at `due`."""
+
+    window: float
+    due: float
 
 
 class Stop:
@@ -38,6 +48,9 @@ class Delivery(InlineActor):
         self._calling: Subscription | None = None
         self._has_thread = False
         self._then: Callable[[], object] | None = None
+        self._working_since: float | None = None
+        self._overdue: Overdue | None = None  # The first.
+        self._alarm: Alarm | None = None
 
     def on_receive(self, message: Any) -> None:
         if self._is_stopped:
@@ -46,6 +59,8 @@ class Delivery(InlineActor):
             self._enqueue(message)
         elif isinstance(message, Stop):
             self._stop_delivering()
+        elif isinstance(message, Overdue):
+            self._judge(message)
         elif self._has_thread:
             self._then = message.then
         else:
@@ -63,6 +78,22 @@ class Delivery(InlineActor):
             self._has_thread = True
             _threads.borrow(self._work)
 
+    def _judge(self, message: Overdue) -> None:
+        """Stop if the handlers have had their time. In a burst, the host itself may have used it up."""
+        first = self._overdue = self._overdue or message
+        now, since, window = monotonic(), self._working_since, message.window
+        was_host_stalled = now - message.due > window / 2
+        has_had_time = since is not None and now - since > window / 2 and not was_host_stalled
+        if has_had_time or not self._has_thread or now >= first.due + _LONGEST_DELAY:
+            self._stop_delivering()
+        else:
+            self._judge_at(first.due + _LONGEST_DELAY if since is None else now + window, window)
+
+    def _judge_at(self, due: float, window: float) -> None:
+        if self._alarm is not None:
+            reactor.cancel(self._alarm)
+        self._alarm = reactor.call_at(due, functools.partial(self.deliver, Overdue(window, due)))
+
     def _stop_delivering(self) -> None:
         self.retire()
         self._then = None
@@ -76,6 +107,10 @@ class Delivery(InlineActor):
 
     def _work(self) -> None:
         run = self._variables.copy().run
+        with self._inbox_lock:
+            self._working_since = now = monotonic()
+            if self._overdue is not None:
+                self._judge_at(now + self._overdue.window, self._overdue.window)
         while (due := self._next()) is not None:
             subscription, event = due
             if subscription._stuck_calls >= _MOST_STUCK:
@@ -96,6 +131,8 @@ class Delivery(InlineActor):
                 _threads.widen(-1)
             due = self._queue.popleft() if self._queue else None
             self._calling, self._has_thread = due and due[0], due is not None
+            if due is None:
+                self._working_since = None
             return due
 
 

@@ -143,7 +143,11 @@ def in_a_burst():
 @comparison("A call in a burst of 10,000, waited for in reverse", goal=2, per=BURST)
 def in_a_reversed_burst():
     with pools() as pebble:
-        yield {"jido": lambda: burst(reversed), "Pebble": lambda: pebble_burst(pebble, reversed)}
+        yield {
+            "jido": lambda: burst(reversed),
+            "Pebble": lambda: pebble_burst(pebble, reversed),
+            "floor: jido in order": lambda: burst(list),
+        }
 
 
 @comparison("Host memory for each of 10,000 handles in flight", samples=1, per=BURST, unit="B")

@@ -8,7 +8,7 @@ import pytest
 import jido_actors as jido
 from jido_actors import Context, Continue, Ok, errors
 from jido_actors._exec import execution
-from jido_actors.telemetry import attach
+from jido_actors.telemetry import _delivery, attach
 from tests.plugins import add
 from tests.support import PATIENCE, eventually, pause
 
@@ -142,9 +142,23 @@ def test_a_stuck_handler_delays_no_result_and_gets_no_later_event(stuck, gate):
     handle = jido.run_async(pause, {"path": gate.path})
     assert entered.get(timeout=PATIENCE).name == "jido.action.start"
     assert type(jido.wait(handle, 0).error) is errors.AsyncTimeoutError
+    eventually(lambda: subscription._stuck_calls == 1)
     release.set()
     eventually(lambda: subscription._stuck_calls == 0)
     assert (entered.empty(), subscription.dropped) == (True, 1)
+
+
+def test_events_that_wait_for_a_thread_past_the_window_are_not_lost(monkeypatch):
+    monkeypatch.setattr(execution, "WINDOW", 0.5)
+    seen = []
+    with attach(seen.append) as subscription:
+        _delivery._threads.widen(-1000)
+        try:
+            assert (jido.run(add, {"a": 1}, timeout=PATIENCE), seen) == (Ok(2), [])
+        finally:
+            _delivery._threads.widen(1000)
+        eventually(lambda: len(seen) + subscription.dropped == 2)
+    assert names(seen) == ["action.start", "action.stop"]
 
 
 def test_a_window_that_shuts_as_it_opens_still_gives_the_result(stuck, monkeypatch):
