@@ -74,12 +74,8 @@ class FrameReader:
         self._rest = b""  # The start of a small frame.
         self._blobs: list[io.BytesIO] = []
         self._blob_bytes = 0
-        # A large frame is read straight into its final buffer: its header, the buffer, and the part to fill.
-        self._large: tuple[tuple[int, int, int], io.BytesIO, memoryview] | None = None
-
-    @property
-    def is_mid_message(self) -> bool:
-        return bool(self._rest or self._blobs or self._large)
+        # A large frame is read straight into its final buffer: its header, the buffer, and its size.
+        self._large: tuple[tuple[int, int, int], io.BytesIO, int] | None = None
 
     def read(self, frames: list[Frame]) -> None:
         """Receive once, and add each message that is now whole. Raises `EOFError` at the end."""
@@ -126,20 +122,21 @@ class FrameReader:
             buffer = io.BytesIO(bytes(size))
         except (MemoryError, OverflowError):
             raise FrameError(f"it began a message of {size} bytes, for which there is no memory") from None
-        view = buffer.getbuffer()
-        view[: len(start)] = start
-        self._large = header, buffer, view[len(start) :]
+        buffer.write(start)
+        self._large = header, buffer, size
 
     def _read_large(
-        self, frames: list[Frame], header: tuple[int, int, int], buffer: io.BytesIO, unfilled: memoryview
+        self, frames: list[Frame], header: tuple[int, int, int], buffer: io.BytesIO, size: int
     ) -> None:
-        count = self._connection.recv_into(unfilled)
+        # No view is kept: `getvalue` would copy, and the collector cannot free a buffer with its view.
+        with buffer.getbuffer() as whole, whole[buffer.tell() :] as unfilled:
+            count = self._connection.recv_into(unfilled)
         if not count:
             raise EOFError
-        self._large = (header, buffer, unfilled[count:]) if count < len(unfilled) else None
-        unfilled.release()  # While a view is alive, `getvalue` would copy.
-        if self._large is None:
-            self._add(frames, header, buffer, len(buffer.getvalue()))
+        if buffer.seek(count, io.SEEK_CUR) == size:
+            self._large = None
+            buffer.seek(0)
+            self._add(frames, header, buffer, size)
 
     def _add(self, frames: list[Frame], header: tuple[int, int, int], buffer: io.BytesIO, size: int) -> None:
         if header[0] == BLOB:

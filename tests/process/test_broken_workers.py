@@ -1,12 +1,14 @@
 """A worker may do anything to its own socket. That costs its call, and nothing else."""
 
 import contextlib
+import gc
 import logging
 import os
 import queue
 import signal
 import socket
 import sys
+import weakref
 
 import pytest
 from hypothesis import given, settings
@@ -149,6 +151,16 @@ def read_all(chunks, limit):
                 while True:
                     reader.read(received)
         return [(*frame[:4], [blob.getvalue() for blob in frame[4]]) for frame in received]
+
+
+def test_a_reader_that_is_dropped_in_the_middle_of_a_large_frame_is_collected_cleanly():
+    reader = frames.FrameReader(None, frames.FROM_WORKER, 1 << 20)
+    reader.feed(header(frames.VALUE, 1, 100_000) + b"half", [])
+    reader.cycle, gone = reader, weakref.ref(reader)
+    reader._large[1].truncate(0)  # This fails while a view of the buffer is alive.
+    del reader
+    gc.collect()
+    assert gone() is None
 
 
 payloads = st.builds(
