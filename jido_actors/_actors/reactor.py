@@ -146,6 +146,27 @@ class Reactor:
         self._reset()
 
 
+class Errand:
+    """A callback that the reactor runs soon, once for all the requests made before it begins."""
+
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self._callback = callback
+        self._is_due = False
+
+    def request(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            try:
+                reactor.call_soon(self._run)
+            except BaseException:  # Ctrl-C must not leave it due but not queued.
+                self._is_due = False
+                raise
+
+    def _run(self) -> None:
+        self._is_due = False
+        self._callback()
+
+
 def _guarded(callback: Callable[..., object], *args: Any) -> None:
     try:
         callback(*args)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
+from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
@@ -26,7 +27,8 @@ _CLOSE_SECONDS = 1.5
 
 
 class Employer(Dispatcher, Protocol):
-    def request_balance(self) -> None: ...
+    request_balance: Callable[[], None]
+
     def fail_queued(self, error: JidoError, count: int | None) -> None: ...
 
 

@@ -12,7 +12,7 @@ import threading
 from collections import OrderedDict
 from time import monotonic
 
-from jido_actors._actors.reactor import Alarm, reactor
+from jido_actors._actors.reactor import Alarm, Errand, reactor
 from jido_actors._supervisor import deaths
 from jido_actors._supervisor.crew import Crew
 from jido_actors._supervisor.job import Job, Stats, stopped
@@ -53,7 +53,7 @@ class Pool(WireBackend):
         self._crew = Crew(self, output)
         self._links, self._idle = self._crew.links, self._crew.idle
         self._queue: OrderedDict[Job, None] = OrderedDict()
-        self._is_balance_due = False
+        self.request_balance = Errand(self._balance).request
         self._last_shipped = 0.0
         self._growth_alarm: Alarm | None = None
         self._is_closed = False
@@ -118,15 +118,6 @@ class Pool(WireBackend):
 
     def _busy(self) -> int:
         return sum(bool(link.shipment.jobs) for link in list(self._links))
-
-    def request_balance(self) -> None:
-        if not self._is_balance_due:
-            self._is_balance_due = True
-            try:
-                reactor.call_soon(self._balance)
-            except BaseException:
-                self._is_balance_due = False
-                raise
 
     def kill(self, job: Job) -> None:
         reactor.call_soon(self._kill, job)
@@ -197,7 +188,6 @@ class Pool(WireBackend):
             job.end()
 
     def _balance(self) -> None:
-        self._is_balance_due = False
         if self._is_closed:
             self._close()
             return

@@ -12,7 +12,7 @@ from collections import OrderedDict
 from time import monotonic
 
 from jido_actors._action.results import Err, Outcome
-from jido_actors._actors.reactor import reactor
+from jido_actors._actors.reactor import Errand, reactor
 from jido_actors._actors.threads import borrow
 from jido_actors._supervisor import deaths
 from jido_actors._supervisor.job import Job, Stats, stopped
@@ -54,7 +54,7 @@ class Cluster(WireBackend):
         self._obstacle: JidoError | None = None  # Why no node can be had.
         self._gathering_until: float | None = math.inf
         self._first_capacity = sum(map(self._capacity, places))
-        self._is_balance_due = False
+        self._request_balance = Errand(self._balance).request
         self._is_closed = threading.Event()
         self._surveyor = threading.Thread(target=self._survey, name="jido-ray-surveyor", daemon=True)
         reactor.call_soon(self._start)
@@ -119,15 +119,6 @@ class Cluster(WireBackend):
     def _capacity(self, place: Place) -> int:
         return default_workers(math.ceil(place.cpus)) if self._fits_workers else self.options.max_workers
 
-    def _request_balance(self) -> None:
-        if not self._is_balance_due:
-            self._is_balance_due = True
-            try:
-                reactor.call_soon(self._balance)
-            except BaseException:
-                self._is_balance_due = False
-                raise
-
     def _survey(self) -> None:
         while not self._is_closed.is_set():
             try:
@@ -187,7 +178,6 @@ class Cluster(WireBackend):
         station.line.open()
 
     def _balance(self) -> None:
-        self._is_balance_due = False
         if self._is_closed.is_set():
             self._fail_queued(stopped())
         elif not self._stations:
