@@ -11,6 +11,8 @@ import textwrap
 import time
 from pathlib import Path
 
+from jido_actors._platform.processes import open_process
+
 ROOT = Path(__file__).parent.parent
 PATIENCE = 60  # Only a failing test waits this long.
 
@@ -83,7 +85,7 @@ def is_alive(pid):
 
 def wait_for_exit(pid):
     try:
-        descriptor = os.pidfd_open(pid)
+        descriptor = open_process(pid)
     except ProcessLookupError:
         return
     watch = select.poll()

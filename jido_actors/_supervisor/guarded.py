@@ -7,13 +7,14 @@ from collections.abc import Callable
 from time import monotonic
 
 from jido_actors._actors.reactor import reactor
+from jido_actors._platform import processes
 from jido_actors._supervisor.job import Job
 from jido_actors._supervisor.lifecycle import DYING, SERVING
 from jido_actors._supervisor.link import Link
 from jido_actors._supervisor.nursery import Nursery
 from jido_actors._wire import frames
 from jido_actors._wire.frames import Frame
-from jido_actors._worker import linux, signals
+from jido_actors._worker import signals
 
 _REST = 0.05  # How long a worker is idle before the template is told, so that a run of calls tells it once.
 ANSWERS = frozenset({frames.VALUE, frames.OUTCOME, frames.FAILURE})
@@ -53,7 +54,7 @@ class GuardedLink(Link):
             self._take_back()
             if self.shipment.jobs:
                 self._is_unwinding = True
-                linux.send_signal(self._pid, self._pidfd, signals.UNWIND)
+                processes.send_signal(self._pid, self._pidfd, signals.UNWIND)
                 self._later(self._options.grace, self._destroy)
                 return
         self._destroy()

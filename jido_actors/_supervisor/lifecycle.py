@@ -24,6 +24,7 @@ from typing import Any, Protocol
 
 from jido_actors._action.targets import target_name
 from jido_actors._actors.reactor import Alarm, reactor
+from jido_actors._platform import processes
 from jido_actors._supervisor import deaths
 from jido_actors._supervisor.channel import Channel
 from jido_actors._supervisor.job import STOPPED, Job
@@ -32,7 +33,6 @@ from jido_actors._supervisor.shipment import Shipment
 from jido_actors._wire.codec import CodecError
 from jido_actors._wire.errors import decode_error
 from jido_actors._wire.frames import FrameError
-from jido_actors._worker import linux
 from jido_actors.errors import JidoError
 
 MOMENT = 0.001  # The longest that a caller holds a worker's lock, or that the reactor waits for it.
@@ -168,7 +168,7 @@ class Lifecycle:
         for job in self._take_back()[:1]:
             job.tries += self._offence is not None
         if self._pid is not None:
-            linux.send_signal(self._pid, self._pidfd, signal.SIGKILL)
+            processes.send_signal(self._pid, self._pidfd, signal.SIGKILL)
         self._channel.listen(False)
 
     def _retire_if_free(self) -> None:
@@ -187,7 +187,7 @@ class Lifecycle:
             reactor.call_at(monotonic() + _LAST_WORDS, functools.partial(self._step, self._on_silence))
 
     def _on_silence(self) -> None:
-        if self._pid is not None and not linux.has_ended(self._pidfd):
+        if self._pid is not None and not processes.has_ended(self._pidfd):
             self._on_offence(_HUNG_UP)
 
     def _on_exit(self, code: int | None, reason: str | None) -> None:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from jido_actors._platform import procfs
 from jido_actors._supervisor.sandbox.policy import Sandbox
-from jido_actors._worker import linux
 from jido_actors.errors import ConfigurationError
 
 
@@ -71,7 +71,7 @@ def checked_options(
 
 def require_support(options: Options) -> None:
     """Raises `ConfigurationError` unless workers on this machine can be held to the options."""
-    if options.memory_limit is not None and not linux.can_find_families():
+    if options.memory_limit is not None and not procfs.can_find_families():
         message = "memory_limit needs Linux, and /proc with each process's children"
         raise ConfigurationError(message, {"option": "memory_limit"})
     if options.sandbox is not None:

@@ -8,17 +8,18 @@ import socket
 import traceback
 from typing import NoReturn
 
-from jido_actors._worker import linux, scratch, signals, stdio
+from jido_actors._platform import prctl, processes, sockets
+from jido_actors._worker import scratch, signals, stdio
 from jido_actors._worker.sweep import sweep
 
 
 def main(control_descriptor: int, host_pid: int, scratch_folder: str) -> NoReturn:
     signals.leave_to_host()
-    linux.adopt_orphans()
+    prctl.adopt_orphans()
     control = socket.socket(fileno=control_descriptor)
     try:
         # End-of-file would miss the death of a host whose own fork still holds the socket.
-        host = linux.open_process(host_pid)
+        host = processes.open_process(host_pid)
     except ProcessLookupError:
         _end(scratch_folder)
     keeper_alive, keeper_end = os.pipe()
@@ -28,8 +29,8 @@ def main(control_descriptor: int, host_pid: int, scratch_folder: str) -> NoRetur
         _become_template(control, host, keeper_alive, scratch_folder)
     stdio.release()
     watch = select.poll()
-    watch.register(control, linux.HUNG_UP)
-    for process in (host, linux.open_process(template_pid)):
+    watch.register(control, sockets.HUNG_UP)
+    for process in (host, processes.open_process(template_pid)):
         if process is not None:
             watch.register(process, select.POLLIN)
     watch.poll()

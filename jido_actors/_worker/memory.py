@@ -12,7 +12,7 @@ import re
 import signal
 from time import monotonic
 
-from jido_actors._worker import linux
+from jido_actors._platform import procfs, timers
 from jido_actors._worker.loop import Loop
 from jido_actors._worker.sweep import kill_group
 
@@ -34,7 +34,7 @@ class Meter:
         self._pid = pid
         self._limit = limit
         self._loop = loop
-        self._timer = linux.ProcessorTimer(pid, signal.SIGCHLD)
+        self._timer = timers.ProcessorTimer(pid, signal.SIGCHLD)
         self._is_busy = True
         self._is_due = False
         self._is_closed = False
@@ -65,7 +65,7 @@ class Meter:
         if self._is_closed:
             return
         began = monotonic()
-        family = linux.family(self._pid)
+        family = procfs.family(self._pid)
         self._first_seen = {pid: self._first_seen.get(pid, began) for pid in family}
         newcomers = {pid for pid, seen in self._first_seen.items() if began - seen < _BORROWING_SECONDS}
         room = self._limit - _usage(family, newcomers, self._limit)
@@ -104,7 +104,7 @@ def _usage(family: dict[int, list[int]], newcomers: set[int], limit: int) -> int
 
 def _report(threads: list[int], name: str) -> bytes:
     for thread in threads:  # The first may have ended before the others, and then it shows no memory.
-        report = linux.read_proc(f"{thread}/{name}")
+        report = procfs.read_proc(f"{thread}/{name}")
         if b"Rss" in report:
             return report
     return b""

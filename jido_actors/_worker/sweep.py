@@ -7,12 +7,12 @@ import os
 import signal
 from collections.abc import Container
 
-from jido_actors._worker import linux
+from jido_actors._platform import procfs
 
 
 def sweep(spared: Container[int | None] = ()) -> None:
     """Kill and reap this process's children, then the orphans that they leave it, until none is left."""
-    while strays := [pid for pid in linux.children(os.getpid()) if pid not in spared]:
+    while strays := [pid for pid in procfs.children(os.getpid()) if pid not in spared]:
         for pid in strays:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 # A whole group dies at once, so that its members cannot fork faster than we kill.

@@ -15,7 +15,9 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
 
-from jido_actors._worker import control, linux, rehearsal, signals, stdio
+from jido_actors._platform import prctl, processes, procfs
+from jido_actors._platform.descriptors import open_descriptors
+from jido_actors._worker import control, rehearsal, signals, stdio
 from jido_actors._worker.grace import GracefulWorker
 from jido_actors._worker.loop import Loop
 from jido_actors._worker.memory import Meter
@@ -44,17 +46,17 @@ class Template:
         self._context = multiprocessing.get_context("fork")
         self._loop = Loop()
         self._warden: Warden | None = None
-        linux.adopt_orphans()
+        prctl.adopt_orphans()
         stdio.write_lines_at_once()
         self._settings = control.Settings(**control.receive(connection)[0][1])
         rehearsal.warm_up()
-        ours = linux.open_descriptors()
+        ours = open_descriptors()
         self._failure = _preload(self._settings.preload)
         # What the preloaded modules opened or started is theirs to keep.
-        self._preloads = linux.open_descriptors() - ours
+        self._preloads = open_descriptors() - ours
         if self._settings.sandbox is not None and self._failure is None:
             self._build_sandbox(self._settings.sandbox, scratch)
-        self._spared = set(linux.children(os.getpid()))
+        self._spared = set(procfs.children(os.getpid()))
         signals.leave_to_host()
         stdio.release()
         gc.freeze()  # Or each worker's collector would write to, and so copy, every page.
@@ -111,7 +113,7 @@ class Template:
             except OSError as failure:
                 control.send(self._control, [control.REFUSED, worker_id, str(failure)])
                 return
-        pidfd = linux.open_process(child.pid)
+        pidfd = processes.open_process(child.pid)
         control.send(self._control, [control.SPAWNED, worker_id, child.pid], [pidfd] if pidfd else None)
         if pidfd is not None:
             os.close(pidfd)
@@ -136,9 +138,9 @@ class Template:
         return _Child(process, process.pid, Meter(process.pid, limit, self._loop) if limit else None, cell)
 
     def _become_worker(self, connection: int, tickets: int, out: int, err: int, cell: Cell | None) -> None:
-        linux.die_with_parent()
-        linux.adopt_orphans()
-        linux.die_first()
+        prctl.die_with_parent()
+        prctl.adopt_orphans()
+        prctl.die_first()
         os.setsid()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 import jido_actors as jido
-from jido_actors._worker import linux, memory
+from jido_actors._platform import procfs
+from jido_actors._worker import memory
 from jido_actors.errors import ConfigurationError
 from tests.support import PATIENCE, eventually, is_alive, wait_for_exit
 
@@ -100,7 +101,7 @@ def test_only_a_new_child_may_pass_for_borrowing_its_parents_memory(monkeypatch,
         "2/status": [b"RssAnon: 900", b""],
         "2/smaps_rollup": [b"Rss: 900\nPss_Anon: %d" % child if child else b""],
     }
-    monkeypatch.setattr(linux, "read_proc", lambda path: reports[path].pop(0))
+    monkeypatch.setattr(procfs, "read_proc", lambda path: reports[path].pop(0))
     assert memory._usage({1: [1], 2: [2]}, {2} if is_new else set(), 1000 * 1024) == total * 1024
 
 

@@ -15,7 +15,8 @@ import struct
 from collections.abc import Sequence
 from time import monotonic
 
-from jido_actors._worker import linux
+from jido_actors._platform import procfs
+from jido_actors._platform.libc import checked, libc
 from jido_actors._worker.loop import Loop, is_ready
 from jido_actors._worker.sandbox import syscalls
 from jido_actors._worker.sandbox.files import is_within
@@ -114,7 +115,7 @@ class Broker:
 
     def _count(self) -> None:
         since = monotonic() - _BIRTH_SECONDS
-        family = linux.family(self._pid)
+        family = procfs.family(self._pid)
         alive = {thread for threads in family.values() for thread in threads}
         self._births = {
             key: birth for key, birth in self._births.items() if key in alive and birth[0] > since
@@ -136,7 +137,7 @@ class Broker:
                 os.chown(handle, _owner(first), _owner(second))
             else:
                 times = _read(thread, first, 32).ljust(32, b"\xff") if first else None
-                linux.checked(linux.libc().utimensat(_AT_FDCWD, handle.encode(), times, 0))
+                checked(libc().utimensat(_AT_FDCWD, handle.encode(), times, 0))
         finally:
             os.close(descriptor)
 

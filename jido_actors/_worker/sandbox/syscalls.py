@@ -19,7 +19,8 @@ import termios
 
 import pyseccomp as seccomp
 
-from jido_actors._worker import linux
+from jido_actors._platform import prctl, procfs
+from jido_actors._platform.libc import checked, libc
 
 _FILES = """
     access chdir close close_range copy_file_range dup dup2 dup3 faccessat faccessat2 fadvise64 fchdir fcntl
@@ -79,15 +80,15 @@ def number_of(name: str) -> int:
 
 
 def require_seccomp() -> None:
-    if seccomp.get_api() < _API_WITH_LISTENERS or not linux.can_find_families():
+    if seccomp.get_api() < _API_WITH_LISTENERS or not procfs.can_find_families():
         raise OSError("it needs seccomp with user notification, and /proc with each process's children")
 
 
 def restrict_template() -> None:
     """Nothing that descends from this process has a capability or can gain one, even as root."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
-    linux.checked(linux.libc().capset(header, bytes(24)))
-    linux.checked(linux.libc().prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    checked(libc().capset(header, bytes(24)))
+    checked(libc().prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))
     allowed = " ".join([_FILES, _MEMORY, _PROCESSES, _SIGNALS, _WAITING, _SOCKETS, *METADATA, *BIRTHS])
     for name in allowed.split():
@@ -123,7 +124,7 @@ class WorkerFilter:
     def load(self) -> int:
         """Returns the descriptor on which the referred calls arrive."""
         flags = _NEW_LISTENER | _WAIT_KILLABLE
-        return linux.checked(linux.libc().syscall(self._seccomp, _SET_MODE_FILTER, flags, self._program))
+        return checked(libc().syscall(self._seccomp, _SET_MODE_FILTER, flags, self._program))
 
 
 def _worker_rules(network: bool) -> seccomp.SyscallFilter:
@@ -133,7 +134,7 @@ def _worker_rules(network: bool) -> seccomp.SyscallFilter:
     sets_handler = _masked(0, _INT, signal.SIGCHLD), seccomp.Arg(1, seccomp.NE, 0)
     rules.add_rule(seccomp.NOTIFY, SET_HANDLER, *sets_handler)
     # Its orphans must stay its descendants, or they would escape the limits.
-    rules.add_rule(_REFUSE, "prctl", _masked(0, _INT, linux.PR_SET_CHILD_SUBREAPER))
+    rules.add_rule(_REFUSE, "prctl", _masked(0, _INT, prctl.PR_SET_CHILD_SUBREAPER))
     rules.add_rule(_REFUSE, "ioctl", _masked(1, _INT, termios.TIOCSTI))
     # A lease on a file that it can only read would hold up every other process that opens it.
     rules.add_rule(_REFUSE, "fcntl", _masked(1, _INT, fcntl.F_SETLEASE))

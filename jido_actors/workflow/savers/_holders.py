@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from jido_actors._worker.linux import has_ended, open_process
+from jido_actors._platform.processes import has_ended, open_process
 
 
 def this_process() -> str | None:
