@@ -50,6 +50,10 @@ class Template:
         stdio.write_lines_at_once()
         self._settings = control.Settings(**control.receive(connection)[0][1])
         rehearsal.warm_up()
+        if self._settings.sandbox is not None:
+            from jido_actors._worker.sandbox.threads import fork_hooks
+
+            fork_hooks.intercept()
         ours = open_descriptors()
         self._failure = _preload(self._settings.preload)
         # What the preloaded modules opened or started is theirs to keep.

@@ -1,0 +1,94 @@
+"""Keeping a worker to one thread until it is confined, since Landlock and seccomp confine only their caller.
+
+A library such as OpenTelemetry starts its thread anew after each fork, from a hook. So a worker holds back
+the hooks of preloaded modules until it is confined, and their threads are born inside the sandbox. If a
+thread or a process is there all the same, the worker runs nothing.
+
+The template's own threads are no danger: a fork copies only the thread that makes it.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import traceback
+from collections.abc import Callable
+
+from jido_actors._platform import procfs
+
+Hook = Callable[[], object]
+
+
+class _ForkHooks:
+    def __init__(self) -> None:
+        self._register = os.register_at_fork
+        self._forker: int | None = None  # The thread whose forks are workers.
+        self._held: list[Hook] = []
+
+    def intercept(self) -> None:
+        """In the template, before it preloads anything."""
+        os.register_at_fork = self._register_at_fork
+
+    def hold(self) -> None:
+        """In the template, after that. A fork that a module makes for its own ends has its hooks at once."""
+        self._forker = threading.get_ident()
+
+    def release(self) -> None:
+        """In a worker that is confined."""
+        os.register_at_fork, self._forker = self._register, None
+        while self._held:
+            try:
+                self._held.pop(0)()
+            except Exception:  # As after any fork, it is shown and the other hooks still run.
+                traceback.print_exc()
+
+    def _register_at_fork(self, **hooks: Hook | None) -> None:
+        if callable(hook := hooks.get("after_in_child")):
+            hooks["after_in_child"] = functools.partial(self._run_or_hold, hook)
+        self._register(**hooks)
+
+    def _run_or_hold(self, hook: Hook) -> None:
+        if threading.get_ident() == self._forker:
+            self._held.append(hook)
+        else:
+            hook()
+
+
+fork_hooks = _ForkHooks()
+
+
+def require_alone() -> None:
+    """Raises `OSError` if this process has a second thread or a child. It works inside the sandbox too."""
+    if os.stat("/proc/self/task").st_nlink != 3:  # Two for any directory, and one for each thread.
+        found = f"a thread ({_other_threads()})"
+    elif _has_children():
+        found = f"a process ({_children()})"
+    else:
+        return
+    raise OSError(
+        f"the worker has {found} that began before the sandbox, and would not be confined. Take the module"
+        " that starts it out of `preload`, and import it in `initializer`, which runs inside the sandbox"
+    )
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _other_threads() -> str:
+    known = {thread.native_id: thread.name for thread in threading.enumerate()}
+    threads = {*known, *procfs.family(os.getpid()).get(os.getpid(), ())} - {os.getpid()}
+    return ", ".join(sorted(known.get(thread) or _command(thread) for thread in threads)) or "native"
+
+
+def _children() -> str:
+    return ", ".join(map(_command, procfs.family(os.getpid()).keys() - {os.getpid()})) or "unnamed"
+
+
+def _command(pid: int | None) -> str:
+    return os.fsdecode(procfs.read_proc(f"{pid}/comm").strip()) or "unnamed"
