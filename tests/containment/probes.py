@@ -1,5 +1,6 @@
 """What the tests' Actions use. It does not import pytest, so a fresh process loads it quickly."""
 
+import ctypes
 import errno
 import gc
 import os
@@ -17,6 +18,14 @@ def attempt(work, *arguments):
     except OSError as failure:
         return errno.errorcode[failure.errno]
     return "allowed"
+
+
+def system_call(number, *arguments):
+    """For a call that Python does not wrap, or not in every build."""
+    typed = [ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments)]
+    if (result := ctypes.CDLL(None, use_errno=True).syscall(*typed)) < 0:
+        raise OSError(ctypes.get_errno(), "")
+    return result
 
 
 def uplink() -> Uplink:

@@ -1,7 +1,9 @@
 """Which code a sandboxed call can read."""
 
 import importlib
+import ssl
 import sys
+import zoneinfo
 
 import pytest
 
@@ -44,14 +46,57 @@ def test_a_package_is_readable_with_its_data(sandboxed, project, tmp_path, marke
     assert readable("kit.tools.peek:peek", data, tmp_path / "secret.txt", tmp_path) == [True, False, False]
 
 
+@pytest.mark.parametrize("is_preloaded", [False, True])
+def test_a_packages_dot_files_are_closed_at_any_depth(supervise, project, tmp_path, is_preloaded):
+    project("kit/__init__.py")
+    project("kit/tools/__init__.py", "from kit.tools.deep.peek import peek")
+    project("kit/tools/deep/peek.py", PEEK)
+    data = [project(f"kit/{name}") for name in ("a.json", "tools/deep/b.json", "plain/inner/c.json")]
+    hidden = [project(f"kit/{name}") for name in (".env", ".git/config", "tools/deep/.env", "x/.ssh/keys/id")]
+    links = {"to_hidden": hidden[0], "to_file": tmp_path / "secret.txt", "to_folder": tmp_path}
+    for name, place in links.items():
+        (tmp_path / "kit" / name).symlink_to(place)
+    hidden += [tmp_path / "kit" / name for name in ("to_hidden", "to_file", "to_folder/secret.txt")]
+    supervise(sandbox=jido.Sandbox(), preload=["kit"] * is_preloaded)
+    assert readable("kit.tools:peek", tmp_path / "kit", *data, *hidden) == [True] * 4 + [False] * 7
+    later = [project(f"kit/{name}") for name in ("new.json", "plain/inner/.env")]
+    assert readable("kit.tools:peek", *later) == [True, False]
+
+
+def test_a_dot_file_that_is_listed_is_open(supervise, project):
+    project("kit/__init__.py", PEEK)
+    listed, other = project("kit/.settings"), project("kit/.env")
+    supervise(sandbox=jido.Sandbox(read=[listed]))
+    assert readable("kit:peek", listed, other) == [True, False]
+
+
+def test_this_pythons_certificates_and_time_zones_are_readable(sandboxed):
+    def look():
+        authorities = ssl.create_default_context().cert_store_stats()["x509_ca"]
+        return authorities, sorted(zoneinfo.available_timezones())
+
+    with jido.Supervisor() as plain:
+        assert jido.run(look) == jido.Ok(jido.run(look, supervisor=plain).unwrap())
+
+
+def test_certificates_and_time_zones_are_readable_wherever_python_looks(supervise, project, tmp_path):
+    project("lone.py", PEEK)
+    paths = [
+        project(f"prefix/{name}") for name in ("ssl/cert.pem", "ssl/certs/a.0", "zones/UTC", "ssl/key.pem")
+    ]
+    places = {"SSL_CERT_FILE": paths[0], "SSL_CERT_DIR": paths[1].parent, "PYTHONTZPATH": paths[2].parent}
+    supervise(sandbox=jido.Sandbox(env={name: str(place) for name, place in places.items()}))
+    assert readable("lone:peek", *paths) == [True, True, True, False]
+
+
 def test_of_a_package_that_the_host_works_in_only_the_code_is_readable(sandboxed, project, monkeypatch):
     inside = project("app/__init__.py").parent
     project("app/tools/__init__.py", "from app.peek import peek")
     project("app/peek.py", PEEK)
-    secret = project("app/.env")
+    secrets = [project(f"app/{name}") for name in (".env", "key.txt", ".local.py", "tools/.env")]
     monkeypatch.syspath_prepend(inside.parent)
     monkeypatch.chdir(inside)
-    assert readable("app.tools:peek", inside / "peek.py", secret, inside) == [True, False, False]
+    assert readable("app.tools:peek", inside / "peek.py", *secrets, inside) == [True] + [False] * 5
 
 
 def test_a_plugin_is_imported_and_described_only_inside_the_sandbox(sandboxed, project, tmp_path):

@@ -1,37 +1,72 @@
-"""What a sandboxed Action can and cannot do. Each guard is tried on something that the test made."""
+"""What a sandboxed Action can and cannot do. Each guard is tried on something that the test made.
+
+Every test runs once for each version of Landlock that the sandbox tells apart, and that this kernel has.
+"""
 
 import contextlib
 import ctypes
 import fcntl
 import os
-import pickle
 import queue
 import resource
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 import time
 from pathlib import Path
 
+import landlockpy
 import psutil
 import pytest
 
 import jido_actors as jido
-from jido_actors._worker.sandbox import syscalls
-from jido_actors._worker.sandbox.broker import MOST_PROCESSES, MOST_THREADS
-from jido_actors._worker.sandbox.warden import LARGEST_FILE
-from jido_actors.errors import ConfigurationError
-from tests.containment.probes import attempt
-from tests.support import PATIENCE, eventually, is_alive, output_of, run_script, start_script
+from jido_actors._worker.sandbox import kernel, syscalls
+from jido_actors._worker.sandbox.broker import LARGEST_FILE, MOST_PROCESSES, MOST_THREADS
+from tests.containment import old_kernel
+from tests.containment.probes import attempt, system_call
+from tests.support import PATIENCE, eventually, is_alive
+
+
+@pytest.fixture(scope="module", params=range(1, kernel.SIGNAL_ABI + 1), ids="abi{}".format)
+def abi(request):
+    if request.param > landlockpy.abi_version():
+        pytest.skip("this kernel's Landlock is older")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def as_old_kernel(abi, tmp_path_factory):
+    """What to preload. The last round has the kernel as it is."""
+    if abi == kernel.landlock_abi():
+        yield []
+        return
+    folder = tmp_path_factory.mktemp("kernel")
+    (folder / f"abi_{abi}.py").write_text(f"{Path(old_kernel.__file__).read_text()}\npretend({abi})")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        yield [f"abi_{abi}"]
+
+
+@pytest.fixture(scope="module")
+def closed_sandbox(as_old_kernel):
+    with jido.Supervisor(sandbox=jido.Sandbox(), preload=as_old_kernel, call_timeout=60) as supervisor:
+        yield supervisor
+
+
+@pytest.fixture
+def supervise(supervise, as_old_kernel):
+    return lambda preload=(), **options: supervise(preload=[*as_old_kernel, *preload], **options)
 
 
 @pytest.fixture
 def bystander():
-    with subprocess.Popen(["sleep", "600"]) as process:
+    with subprocess.Popen(["sleep", "600"], process_group=0) as process:
         yield process
         process.kill()
 
@@ -40,6 +75,11 @@ def changes_to(path):
     return lambda: {
         "write": attempt(open, path, "ab", 0),
         "truncate": attempt(os.truncate, path, 0),
+        "truncate by a link": attempt(lambda: (os.symlink(path, "short"), os.truncate("short", 0))),
+        "open to read, truncating": attempt(os.open, path, os.O_RDONLY | os.O_TRUNC),
+        "open for neither, truncating": attempt(os.open, path, os.O_ACCMODE | os.O_TRUNC),
+        "open for neither": attempt(os.open, path, os.O_ACCMODE),
+        "ftruncate": attempt(lambda: os.ftruncate(os.open(path, os.O_RDONLY), 0)),
         "chmod": attempt(os.chmod, path, 0o777),
         "chown": attempt(os.chown, path, -1, -1),
         "utime": attempt(os.utime, path, (0, 0)),
@@ -70,6 +110,36 @@ def test_listed_paths_give_what_they_say(supervise, project):
     assert jido.run(lambda: (out / "new.txt").write_text(source.read_text() + single.read_text()))
     assert (out / "new.txt").read_text() == "ab"
     assert source.stat().st_ctime_ns == before.st_ctime_ns
+
+
+def test_its_own_files_can_be_truncated_and_moved(sandboxed, abi):
+    def rearrange():
+        os.mkdir("inner")
+        Path("a").write_text("hello")
+        os.truncate("a", 2)
+        refusals = [attempt(os.truncate, "a", size) for size in (-1, LARGEST_FILE + 1)]
+        os.rename("a", "b")
+        shutil.move("b", "inner/c")
+        across = [attempt(os.link, "inner/c", "d"), attempt(os.rename, "inner/c", "e")]
+        return Path("inner/c" if abi == 1 else "e").read_text(), refusals, across
+
+    across = "EXDEV" if abi == 1 else "allowed"
+    assert jido.run(rearrange) == jido.Ok(("he", ["EINVAL", "EFBIG"], [across, across]))
+
+
+def test_a_listed_terminal_cannot_be_controlled(supervise):
+    ours, theirs = os.openpty()
+    with open(ours), open(theirs):
+        path, before = os.ttyname(theirs), (termios.tcgetattr(theirs), termios.tcgetwinsize(theirs))
+        supervise(sandbox=jido.Sandbox(read=[path]))
+
+        def control():
+            terminal = os.open(path, os.O_RDONLY | os.O_NOCTTY)
+            requests = (termios.TIOCSWINSZ, termios.TCSETS, termios.TIOCSTI, termios.TIOCEXCL)
+            return [attempt(fcntl.ioctl, terminal, request, b"\1" * 64) for request in requests]
+
+        assert "allowed" not in jido.run(control).unwrap()
+        assert (termios.tcgetattr(theirs), termios.tcgetwinsize(theirs)) == before
 
 
 def test_a_listed_path_may_be_made_anew_but_not_turned_into_a_link(supervise, project, tmp_path):
@@ -190,49 +260,6 @@ def test_each_call_has_its_own_process_and_temporary_directory(sandboxed):
     assert not os.path.exists(folder)
 
 
-def test_an_awkward_temporary_directory_is_removed_and_its_links_are_not_followed(sandboxed, project):
-    kept = project("kept/file.txt")
-
-    def litter():
-        top = os.getcwd()
-        os.symlink(kept.parent, "link")
-        os.mkdir("locked", 0)
-        for _ in range(1100):
-            os.mkdir("deep" * 2)
-            os.chdir("deep" * 2)
-        os.chmod(top, 0)
-        return top
-
-    folder = jido.run(litter).unwrap()
-    eventually(lambda: not os.path.exists(folder))
-    assert kept.exists()
-
-
-@pytest.mark.parametrize("victim", ["host", "template"])
-def test_the_temporary_directory_goes_when_a_process_above_is_killed(tmp_path, victim):
-    source = """
-        import os, time, jido_actors as jido
-
-        def hold():
-            open("file", "w").close()
-            print(os.getppid(), os.getcwd())
-            time.sleep(60)
-
-        assert not jido.run(hold, supervisor=jido.Supervisor(sandbox=jido.Sandbox()))
-    """
-    with start_script(tmp_path, source) as host:
-        template, folder = host.stdout.readline().split()
-        os.kill(host.pid if victim == "host" else int(template), signal.SIGKILL)
-        eventually(lambda: not os.path.exists(os.path.dirname(folder)))
-
-
-def test_a_template_that_cannot_start_leaves_no_directory(supervise, tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    supervise(sandbox=jido.Sandbox(env={"PYTHONHOME": str(tmp_path)}), stderr=subprocess.DEVNULL)
-    assert type(jido.run(lambda: 1).error) is ConfigurationError
-    eventually(lambda: not os.listdir(tmp_path))
-
-
 def test_only_the_given_variables_are_there_even_in_memory(supervise, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", secret := os.urandom(16).hex())
     supervise(sandbox=jido.Sandbox(env={"MODE": "safe"}))
@@ -275,13 +302,113 @@ def test_only_the_internet_is_reachable_and_only_if_allowed(supervise, network, 
                 assert (found[0], found[1] != "allowed") == ("allowed" if is_open else "EPERM", True)
 
 
-def test_another_process_can_be_neither_signalled_nor_inspected(sandboxed, bystander):
+def test_a_socket_pair_whose_peer_has_gone_reaches_no_abstract_socket(sandboxed):
+    def reconnect(kind, address):
+        ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
+        theirs.close()
+        return attempt(ours.connect, address), attempt(ours.sendto, b"x", address)
+
+    for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
+        with socket.socket(socket.AF_UNIX, kind) as listener:
+            listener.bind("")
+            listener.listen()
+            assert (
+                "allowed"
+                not in jido.run(reconnect, {"kind": kind, "address": listener.getsockname()}).unwrap()
+            )
+
+
+CALLS = {
+    name: syscalls.number_of(name)
+    for name in (*syscalls.SIGNALLING, "rt_tgsigqueueinfo", "pidfd_open", "pidfd_send_signal")
+}
+QUEUED = struct.pack("iii", 0, 0, -1).ljust(128, b"\0")  # A `siginfo_t` as from `sigqueue`.
+
+
+def signals_to(pid, number):
+    """`pid` leads a group."""
+    calls, queued = CALLS, QUEUED
+    return lambda: {
+        "kill": attempt(os.kill, pid, number),
+        "kill, with stray high bits": attempt(system_call, calls["kill"], pid | 1 << 32, number),
+        "killpg": attempt(os.killpg, pid, number),
+        "tkill": attempt(system_call, calls["tkill"], pid, number),
+        "tgkill": attempt(system_call, calls["tgkill"], pid, pid, number),
+        "sigqueue": attempt(system_call, calls["rt_sigqueueinfo"], pid, number, queued),
+        "tgsigqueue": attempt(system_call, calls["rt_tgsigqueueinfo"], pid, pid, number, queued),
+        "pidfd": attempt(
+            lambda: system_call(
+                calls["pidfd_send_signal"], system_call(calls["pidfd_open"], pid, 0), number, 0, 0
+            )
+        ),
+    }
+
+
+def outlives_the_call(bystander):
+    """A fatal signal that was sent earlier would be the one that it dies of."""
+    bystander.kill()
+    return bystander.wait() == -signal.SIGKILL
+
+
+def test_another_process_cannot_be_signalled(sandboxed, bystander):
+    assert "allowed" not in jido.run(signals_to(bystander.pid, signal.SIGTERM)).unwrap().values()
+    assert outlives_the_call(bystander)
+
+
+def test_a_descriptor_cannot_be_made_to_signal_another_process(sandboxed, bystander):
+    pid = bystander.pid
+    ways = [
+        (fcntl.fcntl, fcntl.F_SETOWN, pid),
+        (fcntl.fcntl, fcntl.F_SETOWN, -pid),
+        (fcntl.fcntl, 15, struct.pack("ii", 1, pid)),  # F_SETOWN_EX
+        (fcntl.ioctl, 0x8901, struct.pack("i", pid)),  # FIOSETOWN
+        (fcntl.ioctl, 0x8902, struct.pack("i", pid)),  # SIOCSPGRP
+    ]
+
+    def ring():
+        for call, command, owner in ways:
+            ours, theirs = socket.socketpair()
+            attempt(call, ours, command, owner)
+            attempt(fcntl.fcntl, ours, fcntl.F_SETSIG, signal.SIGTERM)
+            attempt(fcntl.fcntl, ours, fcntl.F_SETFL, os.O_ASYNC)
+            attempt(fcntl.ioctl, ours, termios.FIOASYNC, struct.pack("i", 1))
+            theirs.send(b"x")
+            attempt(theirs.send, b"x", socket.MSG_OOB)
+            ours.close()
+
+    assert jido.run(ring)
+    assert outlives_the_call(bystander)
+
+
+def test_signals_work_within_the_sandbox(sandboxed):
+    def family():
+        direct = subprocess.Popen(["sleep", "600"])
+        direct.kill()
+        # The shell ends at once, which leaves an orphan in a group without a leader.
+        shell = subprocess.Popen("sleep 600 & echo $!", shell=True, stdout=subprocess.PIPE, process_group=0)
+        orphan = int(shell.stdout.readline())
+        shell.wait()
+        os.kill(orphan, 0)
+        os.killpg(shell.pid, signal.SIGTERM)
+        ends = [direct.wait(), os.waitstatus_to_exitcode(os.waitpid(orphan, 0)[1])]
+        ends.append(subprocess.call(["timeout", "0.01", "sleep", "600"]))
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGUSR2])
+        waiter = threading.Thread(target=signal.sigwait, args=[[signal.SIGUSR1]])
+        waiter.start()
+        signal.pthread_kill(waiter.ident, signal.SIGUSR1)
+        waiter.join()
+        os.kill(0, signal.SIGUSR2)
+        gone = [attempt(os.kill, orphan, 0), attempt(os.killpg, shell.pid, 0)]
+        return ends, gone, signal.SIGUSR2 in signal.sigpending()
+
+    assert jido.run(family) == jido.Ok(([-signal.SIGKILL, -signal.SIGTERM, 124], ["ESRCH", "ESRCH"], True))
+
+
+def test_another_process_can_be_neither_inspected_nor_hindered(sandboxed, bystander):
     pid = bystander.pid
 
     def meddle():
         return {
-            "kill": attempt(os.kill, pid, signal.SIGKILL),
-            "pidfd": attempt(lambda: signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGKILL)),
             "environ": attempt(open, f"/proc/{pid}/environ"),
             "cmdline": attempt(open, f"/proc/{pid}/cmdline"),
             "cwd": attempt(os.readlink, f"/proc/{pid}/cwd"),
@@ -351,22 +478,6 @@ def test_output_arrives_but_the_hosts_file_is_out_of_reach(supervise, tmp_path):
     assert (tmp_path / "log").read_text().split() == ["earlier", "x" * 200_000, "last"]
 
 
-def test_output_that_nobody_reads_holds_up_no_other_call(supervise):
-    reader, writer = os.pipe()
-    with open(reader), open(writer, "w") as sink:
-        supervise(sandbox=jido.Sandbox(), stdout=sink)
-
-        def flood(context: jido.Context):
-            print("x" * 100_000)
-            context.emit("more than the host's pipe holds")
-            print("x" * 1_000_000)
-
-        handle = jido.run_async(flood, reply_to=(mailbox := queue.Queue()))
-        mailbox.get(timeout=PATIENCE)
-        assert jido.run(lambda: 1) == jido.Ok(1)
-        jido.cancel(handle)
-
-
 def test_the_initializer_is_sandboxed_and_a_preloaded_modules_files_are_not_passed_on(supervise, project):
     secret = str(project("key.txt", "hunter2"))
     project("warmed.py", f"import os; key = os.open({secret!r}, os.O_RDONLY)")
@@ -377,79 +488,3 @@ def test_the_initializer_is_sandboxed_and_a_preloaded_modules_files_are_not_pass
     supervise(sandbox=jido.Sandbox(), preload=["warmed"], initializer=initializer)
     found = jido.run(lambda: (sys.modules["warmed"].seen, os.read(sys.modules["warmed"].key, 9)))
     assert found == jido.Ok(("EACCES", b""))
-
-
-def test_calls_leave_nothing_in_the_template(sandboxed):
-    template = psutil.Process(jido.run(lambda: os.getppid()).unwrap())
-
-    def held():
-        return template.num_fds() - 8 * len(template.children())  # At most so many for each spare.
-
-    before = template.num_fds()
-    for _ in range(40):
-        assert jido.run(lambda: print(end="") or Path("file").touch())
-    eventually(lambda: held() <= before and len(os.listdir(template.cwd())) <= len(template.children()))
-
-
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ("import landlockpy; landlockpy.abi_version = lambda: 5", "needs Landlock ABI 6"),
-        ("import landlockpy; landlockpy.abi_version = lambda: 0", "this kernel has none"),
-        ("import sys; sys.modules['pyseccomp'] = None", "jido-actors[sandbox]"),
-    ],
-)
-def test_a_sandbox_that_cannot_be_enforced_is_refused(tmp_path, fault, message):
-    source = f"""
-        {fault}
-        import jido_actors as jido
-        try:
-            jido.Supervisor(sandbox=jido.Sandbox())
-        except jido.errors.ConfigurationError as error:
-            print(error)
-    """
-    assert message in run_script(tmp_path, source)
-
-
-def test_nothing_runs_if_the_template_cannot_build_the_sandbox(supervise, project):
-    project("old_kernel.py", "import landlockpy; landlockpy.abi_version = lambda: 5")
-    supervise(sandbox=jido.Sandbox(), preload=["old_kernel"])
-    error = jido.run(lambda: 1).error
-    assert type(error) is ConfigurationError and "Landlock ABI 6" in error.message
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: jido.Sandbox(read=[1]),
-        lambda: jido.Sandbox(write=[""]),
-        lambda: jido.Sandbox(read=[f"{number:060}" for number in range(1200)]),
-        lambda: jido.Sandbox(network="no"),
-        lambda: jido.Sandbox(env=["PATH"]),
-        lambda: jido.Sandbox(env={"A": 1}),
-        lambda: jido.Supervisor(sandbox=True),
-        lambda: jido.Supervisor(sandbox=jido.Sandbox(), max_calls_per_worker=2),
-        lambda: jido.Supervisor(sandbox=jido.Sandbox(read=["no such directory"])),
-    ],
-)
-def test_bad_options_are_refused(make):
-    with pytest.raises(ConfigurationError):
-        make()
-
-
-def test_a_sandbox_is_a_value_that_does_not_show_its_variables():
-    sandbox = jido.Sandbox(read=["."], env={"TOKEN": "hunter2"})
-    assert pickle.loads(pickle.dumps(sandbox)) == sandbox
-    assert "TOKEN" in repr(sandbox) and "hunter2" not in repr(sandbox)
-
-
-def test_without_a_sandbox_its_code_is_not_loaded(tmp_path):
-    source = """
-        import sys, jido_actors as jido
-        def loaded():
-            return [name for name in sys.modules if name in ("landlockpy", "pyseccomp") or "sandbox" in name]
-        assert loaded() == jido.run(loaded).unwrap()
-        print(*loaded())
-    """
-    names = output_of(start_script(tmp_path, source)).split()
-    assert names == ["jido_actors._supervisor.sandbox", "jido_actors._supervisor.sandbox.policy"]

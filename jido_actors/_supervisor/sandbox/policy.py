@@ -58,9 +58,9 @@ class Sandbox:
             if not os.path.exists(path):
                 raise ConfigurationError(f"the sandbox lists {path}, which does not exist", _OPTION)
         try:
-            from jido_actors._worker.sandbox import files, syscalls
+            from jido_actors._worker.sandbox import kernel, syscalls
 
-            files.require_landlock()
+            kernel.landlock_abi()
             syscalls.require_seccomp()
         except ImportError as failure:
             message = f"a sandbox needs {failure.name}: pip install 'jido-actors[sandbox]'"

@@ -1,7 +1,8 @@
 """The template's answers to the system calls that a worker's filter refers to it.
 
 It counts new processes and threads, since `RLIMIT_NPROC` does not bind root and counts all that a user runs.
-And it changes a file's mode, owner or times, if the worker may write to that file.
+It changes a file's mode, owner or times, if the worker may write to that file. Where Landlock is too old to
+do so, it guards a file's length in the same way, and lets a signal through only to the worker's own family.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from jido_actors._worker.sandbox.files import is_within
 
 MOST_PROCESSES = 64
 MOST_THREADS = 512  # In all of those processes together.
+LARGEST_FILE = 1 << 30
 
 _REQUEST = struct.Struct("QIIiIQ6Q")  # id, thread, flags, call, architecture, address, arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
@@ -35,9 +37,14 @@ _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _ADDRESS = (1 << 62) - 1
 _LONGEST_PATH = 4096
 _BIRTH_SECONDS = 0.1  # For this long, a birth that was allowed may not show in /proc yet.
-_NAMES = {
-    syscalls.number_of(name): name for name in (*syscalls.METADATA, *syscalls.BIRTHS, syscalls.SET_HANDLER)
-}
+_REFERRED = (
+    *syscalls.METADATA,
+    *syscalls.BIRTHS,
+    *syscalls.SIGNALLING,
+    syscalls.SET_HANDLER,
+    syscalls.TRUNCATE,
+)
+_NAMES = {syscalls.number_of(name): name for name in _REFERRED}
 
 
 class Broker:
@@ -79,6 +86,9 @@ class Broker:
             if name in syscalls.BIRTHS:
                 self._admit(thread, arguments[0] if name == "clone" else 0)
                 return 0, _LET_THROUGH
+            if name in syscalls.SIGNALLING:
+                self._check_recipient(_signed(arguments[0]))
+                return 0, _LET_THROUGH
             self._change(thread, name, arguments)
         except OSError as refusal:
             return -(refusal.errno or errno.EPERM), 0
@@ -93,9 +103,33 @@ class Broker:
         """
         place = (action & _ADDRESS) + _WORD.size  # The flags follow the handler.
         with contextlib.suppress(OSError, struct.error), open(f"/proc/{thread}/mem", "r+b", 0) as memory:
-            fcntl.ioctl(self._listener, _IS_WAITING, _WORD.pack(key))  # So that is still the caller's id.
             (flags,) = _WORD.unpack(os.pread(memory.fileno(), _WORD.size, place))
+            fcntl.ioctl(self._listener, _IS_WAITING, _WORD.pack(key))  # So that is still the caller's memory.
             os.pwrite(memory.fileno(), _WORD.pack(flags | _SA_RESTART), place)
+
+    def _check_recipient(self, recipient: int) -> None:
+        """It is a process or a thread; or 0, the caller's group; or -1, everybody; or another group, negated.
+
+        The worker began a session, and no group spans two. So a group is all inside or all outside.
+        """
+        if recipient > 0:
+            is_ours = _descends(recipient, self._pid)
+        else:
+            is_ours = recipient == 0 or (recipient != -1 and self._has_group(-recipient))
+        if not is_ours:
+            raise OSError(errno.EPERM, "")
+
+    def _has_group(self, group: int) -> bool:
+        """Raises `ProcessLookupError` if nobody has, as callers expect of a group that has ended."""
+        # The leader comes first, since a search can miss a process while others end.
+        with contextlib.suppress(ProcessLookupError):
+            return _descends(group, self._pid)
+        for pid in procfs.family(self._pid):
+            with contextlib.suppress(ProcessLookupError):
+                if os.getpgid(pid) == group:
+                    return True
+        os.killpg(group, 0)
+        return False
 
     def _admit(self, thread: int, flags: int) -> None:
         if syscalls.leaves_family(flags):
@@ -135,6 +169,8 @@ class Broker:
                 os.chmod(handle, first & 0o1777)  # Never set-user-id.
             elif "chown" in name:
                 os.chown(handle, _owner(first), _owner(second))
+            elif name == syscalls.TRUNCATE:
+                _truncate(handle, first)
             else:
                 times = _read(thread, first, 32).ljust(32, b"\xff") if first else None
                 checked(libc().utimensat(_AT_FDCWD, handle.encode(), times, 0))
@@ -142,11 +178,38 @@ class Broker:
             os.close(descriptor)
 
 
+def _descends(pid: int, ancestor: int) -> bool:
+    """Whether a process or a thread is `ancestor` or below it. Raises `ProcessLookupError` if it is gone."""
+    current, missed = pid, set()
+    while current not in (ancestor, 0):
+        # Split only at a newline, which is escaped in the name that a process gives itself.
+        status = dict(
+            line.partition(b":")[::2] for line in procfs.read_proc(f"{current}/status").split(b"\n")
+        )
+        if int(status.get(b"Tgid", 0)):
+            process = int(status[b"Tgid"])
+            current = int(status[b"PPid"]) if process == current else process
+        elif current == pid:
+            raise ProcessLookupError(errno.ESRCH, "")
+        elif current in missed:  # It is there, but hidden from us, so it is none of the family.
+            return False
+        else:  # A forebear has just ended, and its children have a new parent.
+            missed.add(current)
+            current = pid
+    return current == ancestor
+
+
+def _truncate(path: str, length: int) -> None:
+    if LARGEST_FILE < length < 1 << 63:  # The worker's limit does not bind the template.
+        raise OSError(errno.EFBIG, "")
+    os.truncate(path, length)
+
+
 def _as_call_at(name: str, arguments: list[int]) -> tuple[int, int, int, list[int]]:
     """The directory, the address of the path, the flags, and the arguments that say what to change."""
     if name in ("fchmod", "fchown"):
         return _signed(arguments[0]), 0, 0, arguments[1:]
-    if name in ("chmod", "chown", "lchown"):
+    if name in ("chmod", "chown", "lchown", syscalls.TRUNCATE):
         return _AT_FDCWD, arguments[0], _AT_SYMLINK_NOFOLLOW * (name == "lchown"), arguments[1:]
     flags = {"fchmodat": 0, "fchownat": arguments[4], "utimensat": arguments[3]}[name]
     return _signed(arguments[0]), arguments[1], flags, arguments[2:]

@@ -1,4 +1,4 @@
-"""Which files a sandboxed worker may use. Landlock enforces it, and keeps its signals within the sandbox."""
+"""Which files a sandboxed worker may use. Landlock enforces it."""
 
 from __future__ import annotations
 
@@ -7,17 +7,15 @@ import os
 import site
 import sys
 import sysconfig
+import zoneinfo
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-import landlockpy
-from landlockpy import AccessFS, AccessNet, Ruleset, Scope
-
-_LEAST_ABI = 6  # The first that confines signals.
+from landlockpy import AccessFS, AccessNet, Ruleset, fs_for_abi, scope_for_abi
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
-_HANDLED = landlockpy.fs_for_abi(_LEAST_ABI)
-_WRITE = _HANDLED & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK | AccessFS.IOCTL_DEV)
+# A ruleset drops from a rule the rights that its kernel does not know.
+_WRITE = ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK | AccessFS.IOCTL_DEV)
 _OF_A_FILE = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
 
 # What the interpreter and ordinary programs need in order to run at all.
@@ -35,19 +33,13 @@ _NETWORK = (
 Rule = tuple[str, AccessFS]
 
 
-def require_landlock() -> None:
-    """Left to itself, the library would quietly enforce less on an older kernel."""
-    if (abi := landlockpy.abi_version()) < _LEAST_ABI:
-        raise OSError(f"it needs Landlock ABI {_LEAST_ABI} (Linux 6.12), and this kernel has {abi or 'none'}")
-
-
-def standing_rules(network: bool, loaded: list[str], write: list[str]) -> list[Rule]:
-    """Those of every call. `loaded` is the code that the template runs."""
-    given = [*_SYSTEM, *_installation(), *(_NETWORK if network else ()), *loaded]
+def standing_paths(network: bool, write: list[str]) -> list[str]:
+    """What every call may read."""
+    ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    given = [*_SYSTEM, *_installation(), *_certificates(), *(_NETWORK if network else ()), ours]
     found = {os.path.realpath(path) for path in given if os.path.exists(path)}
     # One in a `write` path is open already, and a call could put a link in its place.
-    outermost = [path for path in sorted(found) if not is_within(path, [*(found - {path}), *write])]
-    return [*map(readable, outermost), writable(os.devnull)]
+    return [path for path in sorted(found) if not is_within(path, [*(found - {path}), *write])]
 
 
 def readable(path: str) -> Rule:
@@ -58,19 +50,49 @@ def writable(path: str) -> Rule:
     return path, _WRITE if os.path.isdir(path) else _WRITE & _OF_A_FILE
 
 
-def new_ruleset(rules: Iterable[Rule]) -> Ruleset:
-    # The network is left to seccomp: at this ABI, Landlock lets UDP and Unix sockets through.
-    scoped = Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
-    ruleset = Ruleset(handled_fs=_HANDLED, handled_net=AccessNet.NONE, scoped=scoped, best_effort=False)
+def new_ruleset(abi: int, rules: Iterable[Rule]) -> Ruleset:
+    # The network is left to seccomp: at these versions, Landlock lets UDP and Unix sockets through.
+    ruleset = Ruleset(
+        handled_fs=fs_for_abi(abi), handled_net=AccessNet.NONE, scoped=scope_for_abi(abi), best_effort=False
+    )
     for rule in rules:
         ruleset.allow_path(*rule)
     return ruleset
 
 
-def allow_reading(ruleset: Ruleset, paths: Iterable[str]) -> None:
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            ruleset.allow_path(*readable(path))
+def allow_code(ruleset: Ruleset, paths: Iterable[str], open_already: list[str]) -> None:
+    """Allow reading modules and packages, but for their dot-files, where secrets such as `.env` are kept."""
+    for path in map(os.path.realpath, paths):
+        if is_within(path, open_already):
+            continue
+        parts = _without_dot_files(path, open_already) if os.path.isdir(path) else [path]
+        # The importer lists each directory. Landlock cannot allow that for one and not for those below it.
+        listing = [] if parts == [path] else [(path, AccessFS.READ_DIR)]
+        for rule in (*listing, *map(readable, parts)):
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                ruleset.allow_path(*rule)
+
+
+def _without_dot_files(folder: str, open_already: list[str]) -> list[str]:
+    """The fewest paths that cover all else in `folder`, since Landlock has no rule that denies."""
+    if folder in open_already:  # If a call may write there, it could swap an entry for a link as we look.
+        return [folder]
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+    except (FileNotFoundError, PermissionError):
+        return []
+    parts, is_whole = [], True
+    for entry in entries:
+        if entry.name.startswith("."):
+            is_whole = False
+        elif entry.is_dir(follow_symlinks=False):
+            inner = _without_dot_files(entry.path, open_already)
+            is_whole &= inner == [entry.path]
+            parts += inner
+        elif not entry.is_symlink():  # A rule for a link would open up the place that it leads to.
+            parts.append(entry.path)
+    return [folder] if is_whole else parts
 
 
 def allow_listed(ruleset: Ruleset, paths: Iterable[str], rule: Callable[[str], Rule]) -> None:
@@ -106,4 +128,15 @@ def _installation() -> list[str]:
     parts = [f"{prefix}/{part}" for prefix in prefixes for part in ("lib", "lib64", "pyvenv.cfg")]
     paths = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")]
     user = [site.getusersitepackages()] if site.getusersitepackages() in sys.path else []
-    return [*parts, *paths, *site.getsitepackages(), *user, sys.executable]
+    return [*parts, *paths, *site.getsitepackages(), *user, sys.executable, *zoneinfo.TZPATH]
+
+
+def _certificates() -> list[str]:
+    """Where this Python's OpenSSL looks. For conda's, that is under the prefix."""
+    try:
+        import ssl
+    except ImportError:
+        return []
+    found = ssl.get_default_verify_paths()
+    paths = found.cafile, found.capath, found.openssl_cafile, found.openssl_capath
+    return [path for path in paths if path and os.path.isabs(path)]

@@ -63,6 +63,8 @@ class Packages:
         """The host works inside this package, so only the package's code is to be read."""
         for name in os.listdir(folder):
             path = os.path.join(folder, name)
+            if name.startswith("."):
+                continue
             if name.startswith("__init__."):
                 yield path
             elif name.endswith(_SUFFIXES) or os.path.isfile(os.path.join(path, "__init__.py")):

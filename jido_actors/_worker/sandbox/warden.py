@@ -13,12 +13,11 @@ from time import monotonic
 from jido_actors._worker import scratch
 from jido_actors._worker.control import SandboxSettings
 from jido_actors._worker.loop import Loop
-from jido_actors._worker.sandbox import files, syscalls
-from jido_actors._worker.sandbox.broker import Broker
+from jido_actors._worker.sandbox import files, kernel, syscalls, threads
+from jido_actors._worker.sandbox.broker import LARGEST_FILE, Broker
 from jido_actors._worker.sandbox.packages import Packages, loaded_packages
 from jido_actors._worker.sandbox.relay import Relay
 
-LARGEST_FILE = 1 << 30
 _SLICE = 0.002  # How long the template removes files before it looks at its other work.
 _REMOVAL_PATIENCE = 0.25  # After this, a call ends although its files are still being removed.
 
@@ -26,21 +25,26 @@ _REMOVAL_PATIENCE = 0.25  # After this, a call ends although its files are still
 class Warden:
     def __init__(self, settings: SandboxSettings, root: str, loop: Loop, preloads: set[int]) -> None:
         """Takes the template's own privileges away. Raises `OSError` if the kernel cannot enforce all."""
-        files.require_landlock()
+        self.abi = kernel.landlock_abi()
         self.loop = loop
         self.preloads = preloads  # The descriptors that preloaded modules opened.
         self._folders = (f"{root}/{number}" for number in itertools.count())
         self._cells: dict[str, Cell] = {}
         self.readable, self.writable = settings["read"], settings["write"]
         self.loaded = loaded_packages()
-        code = Packages(self.loaded, settings["private"]).paths
-        self.rules = files.standing_rules(settings["network"], code, self.writable)
-        self.filter = syscalls.WorkerFilter(settings["network"])
+        standing = files.standing_paths(settings["network"], self.writable)
+        self.rules = [*map(files.readable, standing), files.writable(os.devnull)]
+        self.open_already = [*standing, *self.writable]
+        # Each call looks through these anew, since a dot-file may have been added.
+        code = map(os.path.realpath, Packages(self.loaded, settings["private"]).paths)
+        self.preloaded_code = [path for path in code if not files.is_within(path, self.open_already)]
+        self.filter = syscalls.WorkerFilter(settings["network"], self.abi)
         # Each worker hands in its filter's listener here, and closes this before it runs any code of others.
         self._desk, self.counter = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         loop.watch(self._desk.fileno(), self._on_listener)
         _limit(resource.RLIMIT_CORE, 0)
         syscalls.restrict_template()
+        threads.fork_hooks.hold()
 
     def new_cell(self, stdout: int, stderr: int, after_fork: contextlib.ExitStack) -> Cell:
         folder = next(self._folders)
@@ -80,6 +84,7 @@ class Cell:
         # These are not closed, or their owners would use the next to be opened.
         for descriptor in self.warden.preloads:
             os.dup2(0, descriptor, inheritable=False)
+        threads.require_alone()
         listener = self.warden.filter.load()
         with self.warden.counter as counter:
             socket.send_fds(counter, [os.fsencode(self.folder)], [listener])

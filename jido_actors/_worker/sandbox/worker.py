@@ -16,7 +16,7 @@ from jido_actors._wire.requests import from_field
 from jido_actors._worker import control
 from jido_actors._worker.perform import explained
 from jido_actors._worker.rehearsal import SpareWorker
-from jido_actors._worker.sandbox import files
+from jido_actors._worker.sandbox import files, threads
 from jido_actors._worker.sandbox.packages import Packages
 from jido_actors._worker.sandbox.unconverted import Unconverted
 from jido_actors._worker.sandbox.warden import Cell
@@ -41,9 +41,10 @@ class SandboxedWorker(SpareWorker):
         self._cell = cell
         self._private = ""
         self._initializer: Any = None
+        warden = cell.warden
         try:
             cell.enter()
-            self._ruleset = files.new_ruleset([*cell.warden.rules, files.writable(cell.folder)])
+            self._ruleset = files.new_ruleset(warden.abi, [*warden.rules, files.writable(cell.folder)])
         except OSError as failure:
             self._failure = cannot_enforce(failure)
         tempfile.tempdir = cell.folder
@@ -61,8 +62,8 @@ class SandboxedWorker(SpareWorker):
 
     def _rehearse(self) -> None:
         super()._rehearse()
-        with files.new_ruleset([]) as ruleset:
-            files.allow_reading(ruleset, Packages(["wsgiref"], self._private).paths)
+        with files.new_ruleset(self._cell.warden.abi, []) as ruleset:
+            files.allow_code(ruleset, Packages(["wsgiref"], self._private).paths, [])
 
     def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
         (fields, modules, self._library.is_checked_by_host, _), *limits = body
@@ -79,15 +80,18 @@ class SandboxedWorker(SpareWorker):
             self._surroundings.restore()
             packages = Packages(set(modules) - warden.loaded, self._private)
             with self._ruleset as ruleset:
-                files.allow_reading(ruleset, files.beyond(warden.writable, packages.paths))
+                code = [*warden.preloaded_code, *files.beyond(warden.writable, packages.paths)]
+                files.allow_code(ruleset, code, warden.open_already)
                 files.allow_listed(ruleset, warden.readable, files.readable)
                 files.allow_listed(ruleset, warden.writable, files.writable)
                 ruleset.restrict()
+            threads.require_alone()
         except OSError as failure:
             return cannot_enforce(failure)
         packages.shelve([*warden.readable, *warden.writable])
         for callback in control.once_sandboxed:
             callback()
+        threads.fork_hooks.release()
         return None
 
     def _initialize(self) -> JidoError | None:
