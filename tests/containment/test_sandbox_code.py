@@ -70,7 +70,10 @@ def test_a_dot_file_that_is_listed_is_open(supervise, project):
     assert readable("kit:peek", listed, other) == [True, False]
 
 
-def test_this_pythons_certificates_and_time_zones_are_readable(sandboxed):
+def test_this_pythons_certificates_and_time_zones_are_readable(sandboxed, monkeypatch):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "PYTHONTZPATH"):  # The sandbox has none of these.
+        monkeypatch.delenv(name, raising=False)
+
     def look():
         authorities = ssl.create_default_context().cert_store_stats()["x509_ca"]
         return authorities, sorted(zoneinfo.available_timezones())
