@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import sys
+import warnings
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
@@ -63,6 +64,8 @@ class Template:
         self._spared = set(procfs.children(os.getpid()))
         signals.leave_to_host()
         stdio.release()
+        # A preloaded module may have started a thread. From Python 3.15, `-W error` would then fail a fork.
+        warnings.filterwarnings("ignore", rf"This process \(pid={os.getpid()}\) is multi-threaded")
         gc.freeze()  # Or each worker's collector would write to, and so copy, every page.
 
     def _build_sandbox(self, settings: control.SandboxSettings, scratch: str) -> None:

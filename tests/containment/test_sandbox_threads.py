@@ -10,7 +10,7 @@ import pytest
 import jido_actors as jido
 from jido_actors.errors import ConfigurationError
 from tests.containment.probes import attempt
-from tests.support import PATIENCE
+from tests.support import PATIENCE, run_script
 
 TRACING = """
     import queue
@@ -84,6 +84,17 @@ def test_what_a_module_starts_in_the_template_is_out_of_reach(supervise, project
         return busy.thread.is_alive(), [attempt(os.kill, other, 0) for other in busy.others]
 
     assert jido.run(look) == jido.Ok((False, ["EPERM", "EPERM"]))
+
+
+def test_a_thread_in_the_template_is_no_error_where_warnings_are(project, tmp_path):
+    project("tracing.py", TRACING)
+    source = """
+        import jido_actors as jido
+        for sandbox in (None, jido.Sandbox()):
+            with jido.Supervisor(sandbox=sandbox, preload=["tracing"]) as supervisor:
+                print(jido.run(lambda: 1, supervisor=supervisor))
+    """
+    assert run_script(tmp_path, source).split() == ["Ok(1)", "Ok(1)"]
 
 
 STARTERS = """
