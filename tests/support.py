@@ -1,6 +1,7 @@
 """Ways for a test to wait on what other processes do, without sleeping."""
 
 import os
+import re
 import select
 import shutil
 import socket
@@ -15,6 +16,7 @@ from jido_actors._platform.processes import open_process
 
 ROOT = Path(__file__).parent.parent
 PATIENCE = 60  # Only a failing test waits this long.
+LACKING = os.environ.get("JIDO_TEST_WITHOUT", "").split()  # What has been taken from this run of the tests.
 
 
 class Gate:
@@ -26,7 +28,7 @@ class Gate:
     def __init__(self):
         self._folder = tempfile.mkdtemp(prefix="gate")  # A socket's path must be short.
         self.path = os.path.join(self._folder, "gate")
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.path)
         self._listener.listen(1024)
         self._listener.settimeout(PATIENCE)
@@ -67,7 +69,7 @@ class Visitor:
 
 def pause(path, label=""):
     """In an Action: tell the gate at `path` that we are here, and wait to be released."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+    with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(path)
         connection.send(f"{os.getpid()} {label}".encode())
         try:
@@ -88,6 +90,9 @@ def wait_for_exit(pid):
         descriptor = open_process(pid)
     except ProcessLookupError:
         return
+    if descriptor is None:
+        eventually(lambda: not is_alive(pid))
+        return
     watch = select.poll()
     watch.register(descriptor, select.POLLIN)
     ended = watch.poll(PATIENCE * 1000)
@@ -103,9 +108,15 @@ def eventually(condition):
         time.sleep(0.001)
 
 
+def without(*facilities):
+    """The variables that take those from a new interpreter and its children. See `sitecustomize`."""
+    path = os.pathsep.join(map(str, [ROOT / "tests/platforms/site", ROOT]))
+    return {"JIDO_TEST_WITHOUT": " ".join(facilities), "PYTHONPATH": path} if facilities else {}
+
+
 def start_python(*arguments, **options):
     """A new interpreter that can import this checkout, with warnings as errors and its output piped."""
-    env = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
+    env = {**os.environ, "PYTHONPATH": str(ROOT), **without(*LACKING), **options.pop("env", {})}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL} | options
     return subprocess.Popen(
         [sys.executable, "-W", "error", *map(str, arguments)], env=env, text=True, **options
@@ -125,6 +136,8 @@ def output_of(process, code=0):
             out, err = process.communicate(timeout=PATIENCE)
         finally:
             process.kill()
+    if LACKING:
+        err = re.sub(r"(?m)^kills are weaker on this system.*\n", "", err)
     assert (process.returncode, err) == (code, ""), out + err
     return out
 

@@ -31,13 +31,24 @@ def checked(result: int) -> int:
     return result
 
 
+def call(name: str, *arguments: object) -> int:
+    """Call a function of the C library. Raises `OSError`, with `ENOSYS` if there is no such function."""
+    try:
+        function = getattr(libc(), name)
+    except (ImportError, AttributeError):  # Python can be built without `ctypes`.
+        raise _no_such_call() from None
+    return checked(function(*arguments))
+
+
 def syscall(name: str, *arguments: int) -> int:
     """Make a Linux system call. Raises `OSError`, with `ENOSYS` where there is no such call.
 
     A Python that was built against old headers, as conda-forge's is, lacks calls that the kernel has.
     """
     if not IS_LINUX or os.uname().machine.startswith(_NUMBERED_OTHERWISE):
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    import ctypes
+        raise _no_such_call()
+    return call("syscall", _NUMBERS[name], *arguments)
 
-    return checked(libc().syscall(*map(ctypes.c_long, (_NUMBERS[name], *arguments))))
+
+def _no_such_call() -> OSError:
+    return OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))

@@ -5,9 +5,19 @@ from __future__ import annotations
 import contextlib
 import os
 
+from jido_actors._platform.libc import IS_LINUX
+
+
+def is_mounted() -> bool:
+    """False also for the `/proc` of another pid namespace, whose numbers mean other processes."""
+    try:
+        return IS_LINUX and os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return False
+
 
 def children(pid: int) -> list[int]:
-    """The children of a process that has one thread."""
+    """The children of a process that has one thread. It needs `is_mounted()`."""
     try:
         with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as listing:
             return [int(child) for child in listing.read().split()]
@@ -31,7 +41,35 @@ def family(pid: int) -> dict[int, list[int]]:
 
 
 def can_find_families() -> bool:
-    return os.path.exists("/proc/thread-self/children")
+    return is_mounted() and os.path.exists("/proc/thread-self/children")
+
+
+def can_measure_memory() -> bool:
+    """gVisor does not tell a process's own memory from the files that it has mapped."""
+    return is_mounted() and b"RssAnon:" in read_proc("self/status")
+
+
+def is_zombie(pid: int) -> bool:
+    """Whether a process has ended, and waits for its parent. False if there is no way to tell."""
+    if IS_LINUX:
+        # A first thread that ends before the others shows as a zombie too.
+        status = read_proc(f"{pid}/status") if is_mounted() else b""
+        return b"\nState:\tZ" in status and b"\nThreads:\t1\n" in status
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.Error as failure:
+        return isinstance(failure, psutil.ZombieProcess)
+
+
+def pid_namespace() -> str | None:
+    """Names the running kernel and the namespace in which this process's id means this process."""
+    boot = read_proc("sys/kernel/random/boot_id").decode().strip()
+    try:
+        return f"{boot} {os.readlink('/proc/self/ns/pid')}" if boot else None
+    except OSError:
+        return None
 
 
 def read_proc(path: str) -> bytes:

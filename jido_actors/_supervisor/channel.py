@@ -11,6 +11,7 @@ from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any
 
 from jido_actors._actors.reactor import reactor
+from jido_actors._platform import sockets
 from jido_actors._wire import frames
 from jido_actors._wire.frames import FrameReader
 from jido_actors._wire.spinning import spin
@@ -33,10 +34,7 @@ class Channel:
 
     @staticmethod
     def pair() -> tuple[socket.socket, socket.socket]:
-        ends = socket.socketpair()
-        for end in ends:
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        return ends
+        return sockets.pair(_BUFFER_BYTES)
 
     @property
     def is_backed_up(self) -> bool:
@@ -93,7 +91,7 @@ class Channel:
 
     def _send(self, data: Any) -> int:
         try:
-            return self._connection.send(data, socket.MSG_NOSIGNAL)
+            return self._connection.send(data, sockets.NO_SIGPIPE)
         except BlockingIOError:
             return 0
         except OSError as failure:  # The worker is gone. The template's report will say how.

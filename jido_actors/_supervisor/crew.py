@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Protocol
 
 from jido_actors._actors.reactor import Alarm, reactor
+from jido_actors._platform import gaps
 from jido_actors._supervisor import deaths
 from jido_actors._supervisor.channel import Channel
 from jido_actors._supervisor.guarded import GuardedLink
@@ -34,6 +35,7 @@ class Employer(Dispatcher, Protocol):
 
 class Crew:
     def __init__(self, pool: Employer, output: Output) -> None:
+        gaps.log_weaknesses_once()  # Here, on a caller's thread, since the reactor must run no log handler.
         self._pool = pool
         self._options = pool.options
         self._output = output
@@ -140,11 +142,12 @@ class Crew:
                 shipment = Shipment()
                 undo.callback(shipment.close)
                 link = self._link_class(self._pool, self, ours, shipment)
-                self._nursery.spawn(link, [theirs.fileno(), shipment.tickets, *output])
-                theirs.close()
+                self._nursery.spawn(link, theirs, [shipment.tickets, *output])
                 undo.pop_all()
-        except OSError as failure:
-            self.worker_failed(None, deaths.no_resources(failure))
+        except (OSError, JidoError) as failure:
+            self.worker_failed(
+                None, failure if isinstance(failure, JidoError) else deaths.no_resources(failure)
+            )
             return
         link.output, link.nursery = self._output.identity(), self._nursery
         link.set_up(self.initializer, self.ambient)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 from typing import Any
 
 from jido_actors._worker.control import MEMORY_LIMIT
@@ -51,6 +52,26 @@ def no_resources(cause: object) -> JidoError:
     if isinstance(cause, PermissionError | FileNotFoundError):  # Trying again will not help.
         return ConfigurationError(f"a worker cannot start: {cause}")
     return ActionExecutionError(f"a worker cannot start: {cause}", {"reason": "overloaded", "retry": True})
+
+
+def frozen() -> JidoError:
+    return ConfigurationError(
+        "a worker cannot start: this application is frozen, so sys.executable would start it again, and not"
+        " Python. Ship it with a real interpreter, or run trusted Actions on jido.InProcessSupervisor()",
+        {"executable": sys.executable},
+    )
+
+
+def no_interpreter(fault: str) -> JidoError:
+    return ConfigurationError(
+        f"a worker cannot start: sys.executable ({sys.executable!r}) {fault}. It must be a Python interpreter"
+        " that can import jido_actors. In a program that embeds Python, such as uWSGI, set it to one",
+        {"executable": sys.executable},
+    )
+
+
+def keeper_never_ran(code: int, was_killed: bool) -> JidoError:
+    return no_interpreter("did not answer" if was_killed else f"{_how(code)} as it started")
 
 
 def _how(code: int | None) -> str:

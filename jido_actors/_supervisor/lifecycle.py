@@ -96,8 +96,8 @@ class Lifecycle:
         self._pid, self._pidfd = pid, pidfd
         self._step(self._destroy if self.state is DYING else self._begin_serving)
 
-    def on_refused(self, reason: str) -> None:
-        self._step(self._fail_to_start, deaths.no_resources(reason))
+    def on_refused(self, error: JidoError) -> None:
+        self._step(self._fail_to_start, error)
         self.on_exit(None, None)
 
     def on_exit(self, code: int | None, reason: str | None) -> None:
@@ -187,7 +187,7 @@ class Lifecycle:
             reactor.call_at(monotonic() + _LAST_WORDS, functools.partial(self._step, self._on_silence))
 
     def _on_silence(self) -> None:
-        if self._pid is not None and not processes.has_ended(self._pidfd):
+        if self._pid is not None and not processes.has_ended(self._pid, self._pidfd):
             self._on_offence(_HUNG_UP)
 
     def _on_exit(self, code: int | None, reason: str | None) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from jido_actors._platform import procfs
+from jido_actors._platform import gaps
 from jido_actors._supervisor.sandbox.policy import Sandbox
 from jido_actors.errors import ConfigurationError
 
@@ -71,8 +71,8 @@ def checked_options(
 
 def require_support(options: Options) -> None:
     """Raises `ConfigurationError` unless workers on this machine can be held to the options."""
-    if options.memory_limit is not None and not procfs.can_find_families():
-        message = "memory_limit needs Linux, and /proc with each process's children"
+    if options.memory_limit is not None and (lacking := gaps.memory_limit_lacks()):
+        message = f"memory_limit cannot be enforced, since this system lacks {lacking}"
         raise ConfigurationError(message, {"option": "memory_limit"})
     if options.sandbox is not None:
         options.sandbox._require_support()

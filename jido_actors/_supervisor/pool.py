@@ -7,12 +7,12 @@ add to the queue. All else happens on the reactor, so there is no lock for Ctrl-
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections import OrderedDict
 from time import monotonic
 
 from jido_actors._actors.reactor import Alarm, Errand, reactor
+from jido_actors._platform.machine import usable_cores
 from jido_actors._supervisor import deaths
 from jido_actors._supervisor.crew import Crew
 from jido_actors._supervisor.job import Job, Stats, stopped
@@ -47,9 +47,7 @@ class Pool(WireBackend):
         self.speeds = Speeds()
         self.completed = 0
         self._output = output
-        self._cores = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
+        self._cores = usable_cores()
         self._crew = Crew(self, output)
         self._links, self._idle = self._crew.links, self._crew.idle
         self._queue: OrderedDict[Job, None] = OrderedDict()

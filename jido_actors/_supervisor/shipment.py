@@ -12,10 +12,11 @@ import array
 import os
 from collections import deque
 
+from jido_actors._platform.descriptors import ATOMIC_WRITE
 from jido_actors._supervisor.job import Job
 from jido_actors._wire.frames import TICKET
 
-MOST_INPUTS = 512  # Their tickets fit in one atomic write to a pipe.
+MOST_INPUTS = 512  # Their tickets fit in the smallest pipe, which holds one page.
 
 
 class Shipment:
@@ -32,8 +33,12 @@ class Shipment:
         first = self.due = self._unused
         self.end = self._unused = first + inputs
         self.jobs += jobs
-        tickets = TICKET.pack(first) if inputs == 1 else array.array("Q", range(first, self.end)).tobytes()
-        os.write(self._dispenser, tickets)
+        if inputs == 1:
+            os.write(self._dispenser, TICKET.pack(first))
+        else:
+            tickets = array.array("Q", range(first, self.end)).tobytes()
+            for start in range(0, len(tickets), ATOMIC_WRITE):  # So that nobody can read half a ticket.
+                os.write(self._dispenser, tickets[start : start + ATOMIC_WRITE])
         return first
 
     def take_back(self) -> list[Job]:

@@ -1,9 +1,9 @@
-"""The messages between the host and the template. Each is one packet, and may carry descriptors.
+"""The messages between the host and the template. Each follows its length, and may carry descriptors.
 
 host to template    SETTINGS fields          first, and once
                     SPAWN id modules         with the worker's socket, tickets, stdout and stderr
                     BUSY id flag             with a memory limit: whether the worker has work
-template to host    SPAWNED id pid           with a pidfd
+template to host    SPAWNED id pid           with a pidfd, if the system has them
                     REFUSED id text          the fork failed
                     EXITED id code reason    sent once the worker's descendants are dead too
                     ORPHANED                 the keeper is dead
@@ -11,12 +11,18 @@ template to host    SPAWNED id pid           with a pidfd
 
 from __future__ import annotations
 
+import array
+import errno
+import os
 import socket
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final, TypedDict
 
 import msgpack
+
+from jido_actors._platform import sockets
 
 SETTINGS: Final = "settings"
 SPAWN: Final = "spawn"
@@ -28,7 +34,8 @@ ORPHANED: Final = "orphaned"
 
 MEMORY_LIMIT: Final = "memory_limit"  # A reason for an exit.
 
-_LARGEST = 64 * 1024
+_LENGTH = struct.Struct("I")
+_BUFFER_BYTES = 256 * 1024  # The settings wait in it until the template has started.
 _MOST_DESCRIPTORS = 4
 
 
@@ -57,17 +64,27 @@ class Settings:
     sandbox: SandboxSettings | None = None
 
 
+def pair() -> tuple[socket.socket, socket.socket]:
+    return sockets.pair(_BUFFER_BYTES)
+
+
 def send(connection: socket.socket, message: list[Any], descriptors: list[int] | None = None) -> None:
-    packet = msgpack.packb(message, unicode_errors="surrogateescape")
-    if descriptors:
-        socket.send_fds(connection, [packet], descriptors)
-    else:
-        connection.send(packet)
+    """One write, so that threads need no lock. A full socket that does not block raises `OSError`."""
+    body = msgpack.packb(message, unicode_errors="surrogateescape")
+    packet = _LENGTH.pack(len(body)) + body
+    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))] if descriptors else []
+    if connection.sendmsg([packet], rights, sockets.NO_SIGPIPE) < len(packet):
+        connection.shutdown(socket.SHUT_WR)  # Whatever followed half a message would be misread.
+        raise OSError(errno.EMSGSIZE, os.strerror(errno.EMSGSIZE))
 
 
 def receive(connection: socket.socket) -> tuple[list[Any], list[int]]:
     """The descriptors are missing if this process had no room for them."""
-    packet, descriptors, _, _ = socket.recv_fds(connection, _LARGEST, _MOST_DESCRIPTORS)
-    if not packet:
+    header, descriptors, _, _ = socket.recv_fds(connection, _LENGTH.size, _MOST_DESCRIPTORS)
+    if len(header) < _LENGTH.size:
         raise EOFError
-    return msgpack.unpackb(packet, unicode_errors="surrogateescape"), descriptors
+    (length,) = _LENGTH.unpack(header)
+    body = connection.recv(length, socket.MSG_WAITALL)  # It came in the same write.
+    if len(body) < length:
+        raise EOFError
+    return msgpack.unpackb(body, unicode_errors="surrogateescape"), descriptors

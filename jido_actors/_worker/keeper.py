@@ -2,58 +2,76 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import select
+import signal
 import socket
 import traceback
 from typing import NoReturn
 
-from jido_actors._platform import prctl, processes, sockets
+from jido_actors._platform import prctl
+from jido_actors._platform.processes import kill_group
 from jido_actors._worker import scratch, signals, stdio
+from jido_actors._worker.groups import GroupBook
+from jido_actors._worker.loop import Loop, leave
 from jido_actors._worker.sweep import sweep
 
 
-def main(control_descriptor: int, host_pid: int, scratch_folder: str) -> NoReturn:
+def main(control_descriptor: int, lifeline: int, host_pid: int, scratch_folder: str) -> NoReturn:
+    """The host never writes to `lifeline`, and hangs it up to have everything killed."""
     signals.leave_to_host()
-    prctl.adopt_orphans()
-    control = socket.socket(fileno=control_descriptor)
-    try:
-        # End-of-file would miss the death of a host whose own fork still holds the socket.
-        host = processes.open_process(host_pid)
-    except ProcessLookupError:
-        _end(scratch_folder)
-    keeper_alive, keeper_end = os.pipe()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the host ignores it, no child could be waited for.
+    with contextlib.suppress(ConnectionError):
+        os.write(lifeline, b"!")  # So the host knows that `sys.executable` is a Python that can run us.
+    # The host's number for it may be too high for `close_all_but` to find.
+    control = socket.socket(fileno=os.dup(control_descriptor))
+    os.close(control_descriptor)
+    can_sweep = prctl.adopt_orphans()
+    keeper_end, template_end = socket.socketpair()  # Each sees the other's end as end-of-file.
     template_pid = os.fork()
     if template_pid == 0:
-        os.close(keeper_end)
-        _become_template(control, host, keeper_alive, scratch_folder)
+        os.close(lifeline)
+        keeper_end.close()
+        _become_template(control, template_end, host_pid, scratch_folder, can_sweep)
+    template_end.close()
     stdio.release()
-    watch = select.poll()
-    watch.register(control, sockets.HUNG_UP)
-    for process in (host, processes.open_process(template_pid)):
-        if process is not None:
-            watch.register(process, select.POLLIN)
-    watch.poll()
-    _end(scratch_folder)
+    groups = GroupBook(keeper_end)
+    try:
+        loop = Loop()
+        loop.watch(lifeline, leave)
+        loop.watch(keeper_end.fileno(), groups.read)
+        # End-of-file would miss the death of a process whose own fork still holds the socket.
+        loop.watch_exit(host_pid, leave)
+        loop.watch_exit(template_pid, leave)
+        while True:
+            loop.turn()
+    finally:
+        os.kill(template_pid, signal.SIGKILL)
+        os.waitpid(template_pid, 0)
+        groups.kill_all()
+        _end(scratch_folder, can_sweep)
 
 
-def _end(scratch_folder: str) -> NoReturn:
-    sweep()
+def _end(scratch_folder: str, can_sweep: bool) -> NoReturn:
+    if can_sweep:
+        sweep()
     if scratch_folder:
         scratch.remove(scratch_folder)
+    if not can_sweep:
+        kill_group(os.getpgrp())  # This process, and whatever `preload` started.
     os._exit(0)  # This closes the control socket, which tells the host that all is dead.
 
 
 def _become_template(
-    control: socket.socket, host: int | None, keeper_alive: int, scratch_folder: str
+    control: socket.socket, keeper: socket.socket, host_pid: int, scratch_folder: str, can_sweep: bool
 ) -> NoReturn:
     try:
         from jido_actors._worker.template import Template
 
-        Template(control, host, keeper_alive, scratch_folder).serve()
+        Template(control, keeper, host_pid, scratch_folder).serve()
     except (EOFError, ConnectionError):
         pass  # The host has gone.
     except BaseException:
         traceback.print_exc()
     finally:
-        _end(scratch_folder)
+        _end(scratch_folder, can_sweep)

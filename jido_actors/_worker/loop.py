@@ -1,4 +1,4 @@
-"""The template's wait for descriptors and times. It has no thread, so the template can fork."""
+"""The keeper's and the template's wait for descriptors and times. It has no thread, so they can fork."""
 
 from __future__ import annotations
 
@@ -7,8 +7,12 @@ import itertools
 import select
 from collections.abc import Callable
 from time import monotonic
+from typing import NoReturn
+
+from jido_actors._platform import processes
 
 Callback = Callable[[], object]
+_ASKING_SECONDS = 0.25  # How often to ask whether a process has ended, where the system cannot announce it.
 
 
 class Loop:
@@ -27,6 +31,21 @@ class Loop:
         if self._watched.pop(descriptor, None) is not None:
             self._poll.unregister(descriptor)
 
+    def watch_exit(self, pid: int, callback: Callable[[], NoReturn]) -> None:
+        def ask() -> None:
+            if processes.has_ended(pid):
+                callback()
+            self.call_later(_ASKING_SECONDS, ask)
+
+        try:
+            descriptor = processes.watch_exit(pid)
+        except ProcessLookupError:
+            callback()
+        if descriptor is None:
+            ask()
+        else:
+            self.watch(descriptor, callback)
+
     def call_later(self, seconds: float, callback: Callback) -> None:
         heapq.heappush(self._alarms, (monotonic() + seconds, next(self._order), callback))
 
@@ -39,6 +58,11 @@ class Loop:
         now = monotonic()
         while alarms and alarms[0][0] <= now:
             heapq.heappop(alarms)[2]()
+
+
+def leave() -> NoReturn:
+    """A callback that ends the loop, as the end of a socket does."""
+    raise EOFError
 
 
 def is_ready(descriptor: int, events: int) -> int:

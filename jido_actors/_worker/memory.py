@@ -7,14 +7,13 @@ reserved does not, and nor do mapped files, which the kernel can drop.
 from __future__ import annotations
 
 import math
-import os
 import re
 import signal
 from time import monotonic
 
 from jido_actors._platform import procfs, timers
 from jido_actors._worker.loop import Loop
-from jido_actors._worker.sweep import kill_group
+from jido_actors._worker.sweep import kill_worker
 
 # The next look comes before a worker that grows this fast, in bytes a second, could reach its limit.
 _FASTEST_GROWTH = 8e9
@@ -77,13 +76,12 @@ class Meter:
         if self._is_busy or len(family) > 1:
             pause = min(max(room / _FASTEST_GROWTH, _SOONEST), _LATEST)
             self._look_in(pause if room < 0 else max(pause, (monotonic() - began) * _REST_FOR_EFFORT))
-        else:
-            self._timer.ring_after(_STRAY_WORK)
+        elif not self._timer.ring_after(_STRAY_WORK):
+            self._look_in(_LATEST)
 
     def _kill(self) -> None:
         self.has_killed = True
-        os.kill(self._pid, signal.SIGKILL)
-        kill_group(self._pid)
+        kill_worker(self._pid)
 
 
 def _usage(family: dict[int, list[int]], newcomers: set[int], limit: int) -> int:

@@ -6,9 +6,10 @@ import os
 import signal
 from typing import Any
 
+from jido_actors._platform.processes import SPARE_SIGNAL
+
 _HOSTS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
-# Asks a worker to unwind its Action. It is one that applications and service managers do not use.
-UNWIND: int = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
+UNWIND = SPARE_SIGNAL  # Asks a worker to unwind its Action.
 
 
 def leave_to_host() -> None:

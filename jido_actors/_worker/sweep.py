@@ -8,10 +8,14 @@ import signal
 from collections.abc import Container
 
 from jido_actors._platform import procfs
+from jido_actors._platform.processes import kill_group
 
 
 def sweep(spared: Container[int | None] = ()) -> None:
-    """Kill and reap this process's children, then the orphans that they leave it, until none is left."""
+    """Kill and reap this process's children, then the orphans that they leave it, until none is left.
+
+    It is for a process in which `adopt_orphans` has worked.
+    """
     while strays := [pid for pid in procfs.children(os.getpid()) if pid not in spared]:
         for pid in strays:
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -24,6 +28,7 @@ def sweep(spared: Container[int | None] = ()) -> None:
                 os.waitpid(pid, 0)
 
 
-def kill_group(group: int) -> None:
+def kill_worker(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
+        os.kill(pid, signal.SIGKILL)  # A new one has no group of its own yet.
+    kill_group(pid)

@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
 
-from jido_actors._platform import prctl, processes, procfs
-from jido_actors._platform.descriptors import open_descriptors
-from jido_actors._worker import control, rehearsal, signals, stdio
+from jido_actors._platform import interpreter, prctl, processes, procfs
+from jido_actors._platform.descriptors import close_all_but, open_descriptors
+from jido_actors._worker import control, groups, rehearsal, signals, stdio
 from jido_actors._worker.grace import GracefulWorker
-from jido_actors._worker.loop import Loop
+from jido_actors._worker.loop import Loop, leave
 from jido_actors._worker.memory import Meter
-from jido_actors._worker.sweep import kill_group, sweep
+from jido_actors._worker.sweep import kill_worker, sweep
 from jido_actors._worker.worker import Worker, start_failure
 from jido_actors.errors import JidoError
 
@@ -39,15 +39,17 @@ class _Child:
 
 
 class Template:
-    def __init__(self, connection: socket.socket, host: int | None, keeper_alive: int, scratch: str) -> None:
+    def __init__(self, connection: socket.socket, keeper: socket.socket, host_pid: int, scratch: str) -> None:
         self._control = connection
-        self._host = host
-        self._keeper_alive = keeper_alive
+        self._keeper = keeper
+        self._host_pid = host_pid
+        self._pid = os.getpid()
         self._workers: dict[int, _Child] = {}
         self._context = multiprocessing.get_context("fork")
         self._loop = Loop()
         self._warden: Warden | None = None
-        prctl.adopt_orphans()
+        self._can_sweep = prctl.adopt_orphans()  # If not, process groups are all that there is to go by.
+        interpreter.fork_by_default()
         stdio.write_lines_at_once()
         self._settings = control.Settings(**control.receive(connection)[0][1])
         rehearsal.warm_up()
@@ -61,7 +63,7 @@ class Template:
         self._preloads = open_descriptors() - ours
         if self._settings.sandbox is not None and self._failure is None:
             self._build_sandbox(self._settings.sandbox, scratch)
-        self._spared = set(procfs.children(os.getpid()))
+        self._spared = set(procfs.children(self._pid) if self._can_sweep else ())
         signals.leave_to_host()
         stdio.release()
         # A preloaded module may have started a thread. From Python 3.15, `-W error` would then fail a fork.
@@ -83,13 +85,16 @@ class Template:
         os.set_blocking(ringer, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
-        if self._host is not None:
-            self._loop.watch(self._host, _leave)
+        self._loop.watch_exit(self._host_pid, leave)
         self._loop.watch(self._signalled, self._on_signal)  # Before new workers: a caller is waiting.
-        self._loop.watch(self._keeper_alive, self._on_orphaned)
+        self._loop.watch(self._keeper.fileno(), self._on_orphaned)
         self._loop.watch(self._control.fileno(), self._on_message)
-        while True:
-            self._loop.turn()
+        try:
+            while True:
+                self._loop.turn()
+        finally:
+            for child in self._workers.values():
+                kill_worker(child.pid)
 
     def _on_signal(self) -> None:
         os.read(self._signalled, 4096)
@@ -99,7 +104,7 @@ class Template:
                 child.meter.on_signal()
 
     def _on_orphaned(self) -> None:
-        self._loop.unwatch(self._keeper_alive)
+        self._loop.unwatch(self._keeper.fileno())
         control.send(self._control, [control.ORPHANED])
 
     def _on_message(self) -> None:
@@ -146,7 +151,10 @@ class Template:
 
     def _become_worker(self, connection: int, tickets: int, out: int, err: int, cell: Cell | None) -> None:
         prctl.die_with_parent()
-        prctl.adopt_orphans()
+        if self._can_sweep:
+            prctl.adopt_orphans()
+        else:
+            groups.enrol(self._keeper, self._pid)
         prctl.die_first()
         os.setsid()
         signal.set_wakeup_fd(-1)
@@ -154,19 +162,22 @@ class Template:
         stdio.connect(*(cell.output if cell else (out, err)))
         kept = {0, 1, 2, connection, tickets, sys.stdin.fileno(), *self._preloads}
         if cell is None:
-            _close_all_but(kept)
+            close_all_but(kept)
             _worker_class(self._settings)(connection, tickets, self._settings, self._failure).serve()
         from jido_actors._worker.sandbox.worker import SandboxedWorker
 
-        _close_all_but({*kept, cell.warden.counter.fileno()})
+        close_all_but({*kept, cell.warden.counter.fileno()})
         SandboxedWorker(cell, connection, tickets, self._settings).serve()
 
     def _reap(self) -> None:
         ended = {key: child for key, child in self._workers.items() if child.process.exitcode is not None}
         for worker_id, child in ended.items():
             del self._workers[worker_id]
-            kill_group(child.pid)
-        sweep(self._spared | {child.pid for child in self._workers.values()})
+            processes.kill_group(child.pid)
+            if not self._can_sweep:
+                groups.strike_off(self._keeper, child.pid)
+        if self._can_sweep:
+            sweep(self._spared | {child.pid for child in self._workers.values()})
         for worker_id, child in ended.items():
             self._report_exit(worker_id, child)
 
@@ -190,10 +201,6 @@ def _worker_class(settings: control.Settings) -> type[Worker]:
     return GracefulWorker if settings.grace else Worker
 
 
-def _leave() -> None:
-    raise EOFError
-
-
 def _preload(names: list[str]) -> JidoError | None:
     for name in names:
         try:
@@ -207,12 +214,3 @@ def _catch_up(modules: list[str]) -> None:
     if missing := [name for name in modules if name not in sys.modules]:
         _preload(missing)  # If that fails, the call that needs one will say why.
         gc.freeze()
-
-
-def _close_all_but(kept: set[int]) -> None:
-    start = 0
-    for descriptor in sorted(kept):
-        if start < descriptor:
-            os.closerange(start, descriptor)
-        start = descriptor + 1
-    os.closerange(start, os.sysconf("SC_OPEN_MAX"))

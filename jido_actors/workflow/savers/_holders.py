@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
+from jido_actors._platform import procfs
 from jido_actors._platform.processes import has_ended, open_process
 
 
 def this_process() -> str | None:
     """`None` where Linux's `/proc` is missing. Such a process is never known to be dead."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().decode().strip()
-        # A pid means the same only to processes in one namespace of one running kernel.
-        return f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')} {os.getpid()}"
-    except OSError:
-        return None
+    namespace = procfs.pid_namespace()
+    return namespace and f"{os.uname().nodename} {namespace} {os.getpid()}"
 
 
 def has_died(process: str | None) -> bool:
@@ -28,7 +24,7 @@ def has_died(process: str | None) -> bool:
     except OSError as fault:
         return isinstance(fault, ProcessLookupError)
     try:
-        return has_ended(descriptor)  # Its parent may not have waited for it yet.
+        return has_ended(int(pid), descriptor)  # Its parent may not have waited for it yet.
     finally:
         if descriptor is not None:
             os.close(descriptor)

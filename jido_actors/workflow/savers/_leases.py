@@ -9,17 +9,16 @@ from __future__ import annotations
 import logging
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from jido_actors._platform.machine import uptime
 from jido_actors.errors import SaverError
 
 logger = logging.getLogger("jido_actors")
 
 _RENEWALS_PER_LEASE = 4
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # The first goes on while the machine sleeps.
 
 
 @dataclass(slots=True)
@@ -47,7 +46,7 @@ class Leases:
 
     def begin(self, run_id: str, owner: int) -> None:
         with self._mutex:
-            self._held[owner] = _Lease(run_id, _now() + self._seconds)
+            self._held[owner] = _Lease(run_id, uptime() + self._seconds)
             if self._stop is None:
                 stop = threading.Event()
                 threading.Thread(target=self._keep, args=(stop,), name="jido-leases", daemon=True).start()
@@ -60,7 +59,7 @@ class Leases:
 
     def lasts(self, owner: int) -> bool:
         lease = self._held.get(owner)
-        return lease is not None and _now() < lease.ends_at
+        return lease is not None and uptime() < lease.ends_at
 
     def stop_if_idle(self) -> None:
         with self._mutex:
@@ -77,17 +76,13 @@ class Leases:
     def _renew_all(self) -> None:
         with self._mutex:
             held = {owner: lease for owner, lease in self._held.items() if self.lasts(owner)}
-        asked_at = _now()
+        asked_at = uptime()
         try:
             for owner in self._renew({owner: lease.run_id for owner, lease in held.items()}) if held else ():
                 if self.lasts(owner):  # One that was seen to run out must stay so.
                     held[owner].ends_at = asked_at + self._seconds
         except SaverError as error:
             logger.warning("leases were not renewed: %s", error.message)
-
-
-def _now() -> float:
-    return time.clock_gettime(_CLOCK)
 
 
 def _after_fork() -> None:

@@ -50,7 +50,7 @@ class _Locks:
                 fcntl.lockf(file.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, owner)
                 fcntl.lockf(file.descriptor, fcntl.LOCK_UN, 1, owner)
                 return False
-            except BlockingIOError:
+            except (BlockingIOError, PermissionError):  # POSIX allows either.
                 return True
             finally:
                 self._close_if_idle(path)

@@ -20,8 +20,12 @@ T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"jido")
 _PATIENCE = 30.0  # Seconds to wait for another process's transaction.
-# A short log is soon written over in place, which syncs faster than a file that grows.
-_SETTINGS = ("synchronous = FULL", "wal_autocheckpoint = 128", "journal_size_limit = 1048576")
+_SETTINGS = (
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain sync leaves the data in the drive's cache.
+    "wal_autocheckpoint = 128",  # A short log is soon written over in place, which syncs faster than growth.
+    "journal_size_limit = 1048576",
+)
 _BEGIN = {"read": "BEGIN", "write": "BEGIN IMMEDIATE", "create": "BEGIN IMMEDIATE"}
 
 

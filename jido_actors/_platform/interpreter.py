@@ -1,0 +1,23 @@
+"""What differs between Pythons, and between the programs that embed one."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def is_frozen() -> bool:
+    """Whether `sys.executable` is the application itself, as after PyInstaller, cx_Freeze or py2app."""
+    return bool(getattr(sys, "frozen", False))
+
+
+def fork_by_default() -> None:
+    """Give `multiprocessing` the default that it had until Python 3.13. `set_start_method` still works.
+
+    A fork server's children import what they are to run, which they cannot do for code that came by value.
+    """
+    import multiprocessing
+
+    context: Any = multiprocessing.context._default_context
+    if context._default_context.get_start_method() == "forkserver":
+        context._default_context = multiprocessing.get_context("fork")
