@@ -15,49 +15,17 @@ from typing import Annotated, Any, NotRequired
 import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from typing_extensions import TypedDict
 
+from jido_actors._action.collection_checks import kept_classes, without_kept_classes
 from jido_actors._action.context import Context
+from jido_actors._action.lossless import Use
+from jido_actors._action.numeral import Numeral, with_floats
 from jido_actors._action.results import Continue, Err, Ok
-from jido_actors._action.simple_types import simple_fields_validator, simple_validator
+from jido_actors._action.simple_types import simple_fields_schema
 from jido_actors._action.targets import as_mapping, is_model
-from jido_actors.errors import ConfigurationError, InvalidInputError
-
-_FAULTS_IN_MESSAGE = 5
-_FAULTS_IN_DETAILS = 100
-
-
-class Validator:
-    """Checks values against one type. Its errors say where and why, and leave the values out."""
-
-    def __init__(self, annotation: Any) -> None:
-        self._annotation = annotation
-        validator = self._simple() or self.adapter.validator
-        self.validate: Callable[..., Any] = validator.validate_python
-
-    @functools.cached_property
-    def adapter(self) -> pydantic.TypeAdapter[Any]:
-        return _adapter(self._annotation)
-
-    def _simple(self) -> pydantic_core.SchemaValidator | None:
-        return simple_validator(self._annotation)
-
-    def check(self, value: Any, name: str, phase: str) -> Any:
-        try:
-            return self.validate(value)
-        except pydantic.ValidationError as failure:
-            faults = [_fault(fault) for fault in failure.errors(include_url=False)[:_FAULTS_IN_DETAILS]]
-            unlisted = failure.error_count() - _FAULTS_IN_MESSAGE
-        # Raised out here, so that pydantic's own error, which quotes the values, is not its context.
-        listed = [": ".join(filter(None, [".".join(map(str, f["loc"])), f["msg"]])) for f in faults]
-        text = "; ".join(listed[:_FAULTS_IN_MESSAGE]) + (f"; and {unlisted} more" if unlisted > 0 else "")
-        raise InvalidInputError(
-            f"invalid {phase} for {name}: {text}", {"action": name, "phase": phase, "errors": faults}
-        )
-
-    def json_schema(self, mode: JsonSchemaMode = "validation") -> dict[str, Any]:
-        return self.adapter.json_schema(mode=mode, schema_generator=_LenientJsonSchema)
+from jido_actors._action.validator import Validator
+from jido_actors.errors import ConfigurationError
 
 
 class _Arguments(Validator):
@@ -65,17 +33,15 @@ class _Arguments(Validator):
 
     def __init__(self, name: str, parameters: list[Parameter]) -> None:
         self._name, self._parameters = name, parameters
-        super().__init__(None)
+        super().__init__(None, Use.ARGUMENT)
 
-    @functools.cached_property
-    def adapter(self) -> pydantic.TypeAdapter[Any]:
-        return _adapter(_as_typed_dict(self._name, self._parameters))
+    def _full_annotation(self) -> Any:
+        return _as_typed_dict(self._name, self._parameters)
 
-    def _simple(self) -> pydantic_core.SchemaValidator | None:
+    def _simple_schema(self) -> Any:
         if any(p.kind == p.VAR_KEYWORD or isinstance(p.default, FieldInfo) for p in self._parameters):
             return None
-        fields = {p.name: (p.annotation, p.default is p.empty) for p in self._parameters}
-        return simple_fields_validator(fields)
+        return simple_fields_schema({p.name: (p.annotation, p.default is p.empty) for p in self._parameters})
 
 
 class Schema:
@@ -90,11 +56,10 @@ class Schema:
         self._model = model
         if model is not None and not fields:
             raise ConfigurationError(f"{name} has input={model!r}, but no parameter to take it")
-        self._model_keys = _known_keys(model)
         self._model_name = None if model is None else fields[0].name
-        self._input = _Arguments(name, fields) if model is None else Validator(model)
+        self._input = _Arguments(name, fields) if model is None else Validator(model, Use.ARGUMENT)
         value_type = _value_type(returns)
-        self.output = None if value_type is Any else Validator(value_type)
+        self.output = None if value_type is Any else Validator(value_type, Use.RESULT)
         self.may_continue = Continue in _alternatives(returns)
 
     def call(self, function: Callable[..., Any], input: Any, context: Context) -> Any:
@@ -103,9 +68,9 @@ class Schema:
             arguments = self._input.check(mapping, self._name, "input")
         else:
             whole = input if is_model(input) and isinstance(input, self._model) else dict(as_mapping(input))
-            if self._model_keys is not None and type(whole) is dict:
-                self._model_keys.check(whole, self._name, "input")
             arguments = {self._model_name: self._input.check(whole, self._name, "input")}
+        if Numeral.exists:
+            arguments = with_floats(arguments)
         for name in self._context_names:
             arguments[name] = context
         if self._positional:
@@ -113,7 +78,10 @@ class Schema:
         return function(**arguments)
 
     def check_output(self, value: Any) -> Any:
-        return value if self.output is None else self.output.check(value, self._name, "output")
+        if self.output is not None:
+            value = self.output.check(value, self._name, "output")
+        classes = kept_classes.get()
+        return value if classes is None else without_kept_classes(value, classes)
 
     def json_schemas(self) -> tuple[dict[str, Any], dict[str, Any]]:
         input_schema = self._input.json_schema()
@@ -121,23 +89,6 @@ class Schema:
             with contextlib.suppress(ValueError):  # JSON has no form for it.
                 input_schema["properties"][name]["default"] = pydantic_core.to_jsonable_python(default)
         return input_schema, {} if self.output is None else self.output.json_schema("serialization")
-
-
-def _known_keys(model: Any) -> Validator | None:
-    """A check for unknown keys, unless the model says what to do with them or may read them itself."""
-    if (
-        not (isinstance(model, type) and issubclass(model, pydantic.BaseModel))
-        or model.__pydantic_root_model__
-    ):
-        return None
-    modes = {each.info.mode for each in model.__pydantic_decorators__.model_validators.values()}
-    aliases = [field.validation_alias or name for name, field in model.model_fields.items()]
-    if "extra" in model.model_config or modes - {"after"} or not all(type(alias) is str for alias in aliases):
-        return None
-    declare: Any = TypedDict
-    return Validator(
-        declare("Keys", dict.fromkeys([*model.model_fields, *aliases], Any), total=False, closed=True)
-    )
 
 
 def schema_of(function: Any, name: str, model: Any, local_names: Mapping[str, Any]) -> Schema:
@@ -216,36 +167,3 @@ def _as_typed_dict(name: str, parameters: list[Parameter]) -> Any:
     typed_dict = declare(name, fields, **(options or {"closed": True}))
     typed_dict.__pydantic_config__ = pydantic.ConfigDict(arbitrary_types_allowed=True)
     return typed_dict
-
-
-def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
-    try:
-        adapter = pydantic.TypeAdapter(annotation, config=pydantic.ConfigDict(arbitrary_types_allowed=True))
-    except pydantic.PydanticUserError as error:
-        if error.code != "type-adapter-config-unused":
-            raise
-        adapter = pydantic.TypeAdapter(annotation)
-    adapter.rebuild()
-    return adapter
-
-
-def _fault(fault: pydantic_core.ErrorDetails) -> dict[str, Any]:
-    message = fault["msg"]
-    if fault["type"] == "missing" and fault["loc"] == ("context",):
-        message += " (for the call's context, annotate the parameter as jido.Context)"
-    elif fault["type"] == "extra_forbidden":
-        message = "Unknown key"
-    elif fault["type"] == "union_tag_invalid":  # pydantic's own text quotes the tag that it was given.
-        message = f"Input should have one of the tags {fault['ctx']['expected_tags']}"
-    elif fault["type"] == "missing" and fault["loc"] == ("context",):
-        message += " (to get the call's context, annotate the parameter with jido.Context)"
-    elif fault["type"] == "uuid_parsing":
-        message = "Input should be a valid UUID"
-    return {"loc": list(fault["loc"]), "msg": message, "type": fault["type"]}
-
-
-class _LenientJsonSchema(GenerateJsonSchema):
-    """A type that JSON Schema cannot describe allows any value."""
-
-    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
-        return {}

@@ -1,6 +1,6 @@
-"""Validators for the commonest annotations, made without pydantic's schema generator.
+"""Core schemas for the commonest annotations, made without pydantic's schema generator.
 
-The generator takes several times as long as the rest of a call in a fresh process.
+With the generator, a call in a fresh process takes about half as long again.
 """
 
 from __future__ import annotations
@@ -9,24 +9,22 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic_core import SchemaValidator
-
 _NAMES: dict[Any, str] = {Any: "any", type(None): "none"}
-_NAMES |= {cls: cls.__name__ for cls in (bool, bytes, dict, float, int, list, str)}
+_NAMES |= {cls: cls.__name__ for cls in (bool, bytes, float, int, str)}
 
 
 class _NotSimple(Exception):
     pass
 
 
-def simple_validator(annotation: Any) -> SchemaValidator | None:
+def simple_schema(annotation: Any) -> Any:
     try:
-        return SchemaValidator(_core_schema(annotation))
+        return _core_schema(annotation)
     except _NotSimple:
         return None
 
 
-def simple_fields_validator(fields: Mapping[str, tuple[Any, bool]]) -> SchemaValidator | None:
+def simple_fields_schema(fields: Mapping[str, tuple[Any, bool]]) -> Any:
     """For a mapping with no other keys. Each field is an annotation, and whether it is required."""
     try:
         schemas = {
@@ -35,10 +33,12 @@ def simple_fields_validator(fields: Mapping[str, tuple[Any, bool]]) -> SchemaVal
         }
     except _NotSimple:
         return None
-    return SchemaValidator({"type": "typed-dict", "fields": schemas, "extra_behavior": "forbid"})
+    return {"type": "typed-dict", "fields": schemas, "extra_behavior": "forbid"}
 
 
 def _core_schema(annotation: Any) -> Any:
+    if annotation is list or annotation is dict:
+        annotation = list[Any] if annotation is list else dict[Any, Any]
     if isinstance(annotation, types.GenericAlias | types.UnionType):
         match getattr(annotation, "__origin__", None), [*map(_core_schema, annotation.__args__)]:
             case origin, [item] if origin is list:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import jido_actors as jido
+from jido_actors._action.numeral import with_exact_numbers
 from jido_actors.cli import _options as options
 from jido_actors.cli._exits import Exit
 from jido_actors.cli._outline import Diagram, WorkflowDescription, names_a_workflow
@@ -63,7 +64,8 @@ def run(
             is_stored = workflow.saver is not None
             run_id = generate_run_id() if run_id is None else run_id
             with recoverable(workflow, target, run_id):
-                result = workflow.invoke(input, run_id=run_id, context=context, run_timeout=timeout)
+                state = with_exact_numbers(input)  # It is stored before any node gives it a type.
+                result = workflow.invoke(state, run_id=run_id, context=context, run_timeout=timeout)
     return report(result, target, stdout, is_stored)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import click
+
+from jido_actors._action.numeral import Numeral, with_exact_numbers
 
 
 def parse_json(text: str | bytes) -> Any:
     """Raises `ValueError` with the cause, which quotes no value."""
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_float=_numeral)
     except json.JSONDecodeError as fault:
         if not fault.doc.strip():
             raise ValueError("it is empty, and JSON is needed") from None
@@ -22,6 +25,14 @@ def parse_json(text: str | bytes) -> Any:
         raise ValueError(f"byte {fault.start} is not UTF-8; save the file as UTF-8") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _numeral(text: str) -> Numeral:
+    try:
+        Decimal(text)
+    except InvalidOperation:
+        raise ValueError("a number's exponent is too large") from None
+    return Numeral(text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -47,9 +58,15 @@ def json_file(path: str) -> dict[str, Any]:
         raise ValueError(f"{path}: {getattr(fault, 'strerror', fault)}") from None
 
 
+def unchecked_object(text: str) -> dict[str, Any]:
+    """For values that no annotation will ever give a type."""
+    found: dict[str, Any] = with_exact_numbers(json_object(text))
+    return found
+
+
 def answer(text: str) -> Any:
     try:
-        return parse_json(text)
+        return with_exact_numbers(parse_json(text))
     except ValueError as fault:
         raise ValueError(f"""{fault}; write true, 42 or, for a string, '"text"'""") from None
 
@@ -82,7 +99,9 @@ def age(text: str) -> float:
     return _amount(text, _SECONDS, "30d, 12h, 15m or 0s")
 
 
-context = click.option("--context", type=json_object, metavar="JSON", help="The context, as a JSON object.")
+context = click.option(
+    "--context", type=unchecked_object, metavar="JSON", help="The context, as a JSON object."
+)
 timeout = click.option("--timeout", type=seconds, metavar="S", help="Kill the work after this many seconds.")
 sandbox = click.option(
     "--sandbox", is_flag=True, help="Shut the target off from files, the network and the environment."

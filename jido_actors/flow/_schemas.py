@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
+from jido_actors._action.numeral import Numeral, with_exact_numbers
 from jido_actors._action.targets import Sealed, is_model
 from jido_actors.errors import InvalidExecutionError, InvalidInputError
 from jido_actors.flow._definition import Definition
 
 if TYPE_CHECKING:
-    from jido_actors._action.schema import Validator
+    from jido_actors._action.validator import Validator
 
 
 class SchemaCheck(Runnable):
@@ -29,10 +30,12 @@ class SchemaCheck(Runnable):
         if self.side == "input" and not (is_model(value) and self.schema in type(value).__mro__):
             value = dict(value)
         try:
-            return _validator(self.schema).check(value, self.flow, self.side)
+            value = _validator(self.schema).check(value, self.flow, self.side)
         except InvalidInputError as error:
             details = {"flow": self.flow, "phase": f"flow_{self.side}", "errors": error.details.get("errors")}
             raise InvalidExecutionError(error.message, details) from None
+        # What the schema gave no type may still reach a `Decimal` parameter.
+        return with_exact_numbers(value) if Numeral.exists else value
 
 
 def schema_check(flow: Definition, side: str) -> SchemaCheck | Sealed | None:
@@ -60,6 +63,8 @@ def _validator(schema: Any) -> Validator:
 
 @functools.lru_cache(maxsize=256)
 def _shared_validator(schema: Any, _: str) -> Validator:
-    from jido_actors._action.schema import Validator  # Only workers pay for importing pydantic.
+    # Imported here, so that only workers pay for importing pydantic.
+    from jido_actors._action.lossless import Use
+    from jido_actors._action.validator import Validator
 
-    return Validator(schema)
+    return Validator(schema, Use.RESULT)  # The checked input, too, goes back to the host.

@@ -3,9 +3,10 @@ from typing import Any
 
 import pydantic
 import pytest
+from pydantic_core import SchemaValidator
 
 import jido_actors as jido
-from jido_actors._action.simple_types import simple_fields_validator, simple_validator
+from jido_actors._action.simple_types import simple_fields_schema, simple_schema
 from tests.support import eventually, run_script
 
 
@@ -44,12 +45,12 @@ def verdict(validate, value):
 
 @pytest.mark.parametrize("annotation", SIMPLE, ids=str)
 def test_a_simple_validator_agrees_with_pydantics(annotation):
-    ours, theirs = simple_validator(annotation), pydantic.TypeAdapter(annotation)
+    ours, theirs = SchemaValidator(simple_schema(annotation)), pydantic.TypeAdapter(annotation)
     for value in VALUES:
         assert verdict(ours.validate_python, value) == verdict(theirs.validate_python, value)
 
 
 @pytest.mark.parametrize("annotation", [int | str, set[int], list[complex], "int", [], tuple[int]], ids=str)
 def test_any_other_annotation_is_left_to_pydantic(annotation):
-    assert simple_validator(annotation) is None
-    assert simple_fields_validator({"a": (int, True), "b": (annotation, True)}) is None
+    assert simple_schema(annotation) is None
+    assert simple_fields_schema({"a": (int, True), "b": (annotation, True)}) is None

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-import functools
 from collections import deque
 from collections.abc import Iterator
 from decimal import Decimal
@@ -39,7 +37,7 @@ class Unconverted(Runnable):
         except CodecError:  # Such as a generator, which the check has made a list.
             value = checked
         output = self._action.schema.output
-        if output is not None and output._simple() is None:
+        if output is not None and not output.is_builtin:
             self._refuse_if_altered(value, checked)
         return value
 
@@ -56,12 +54,9 @@ class Unconverted(Runnable):
 
 
 def as_declared(action: Action[..., Any] | PlainFunction, value: Any) -> Any:
-    """Plain data as the Action's return type. It is not strict, since a model or an enum arrives as data."""
-    if action.schema.output is None:
-        return value
-    lenient = copy.copy(action.schema.output)
-    lenient.validate = functools.partial(lenient.validate, strict=False, by_name=True)
-    return lenient.check(value, action.name, "output")
+    """Plain data as the Action's return type."""
+    output = action.schema.output
+    return value if output is None else output.for_plain_data.check(value, action.name, "output")
 
 
 def _changes(sent: Any, checked: Any, rebuilt: Any, path: str, is_field: bool = False) -> Iterator[str]:

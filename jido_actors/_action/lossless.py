@@ -1,0 +1,234 @@
+"""One pass over a pydantic core schema, after which a check loses nothing.
+
+| Node | What is added |
+|---|---|
+| A number, a time | A guard against lost digits, from `digits` |
+| A collection | A wrapper that keeps its type and counts its items, from `collection_checks` |
+| A model, a dataclass | A guard against unknown keys, unless the class says what to do with them |
+| A `TypedDict` | Unknown keys are kept, on the same terms |
+
+The user's validators and constraints stay where they are, so each runs once and its result stands.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections import abc, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic_core import SchemaValidator, ValidationError
+
+from jido_actors._action.annotations import classes_named
+from jido_actors._action.collection_checks import KINDS, CollectionCheck
+from jido_actors._action.digits import GUARDS
+from jido_actors._action.exact_types import Node
+
+# Where a node keeps other nodes. Its other keys may hold the user's data, such as a default.
+_CHILDREN = frozenset(
+    {"schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "fields", "definitions"}
+    | {"choices", "steps", "lax_schema", "strict_schema", "python_schema", "arguments_schema"}
+)
+_NORMALISERS = ("to_lower", "to_upper", "strip_whitespace")
+
+
+class Use(enum.Enum):
+    ARGUMENT = "The checked value stays in this process."
+    RESULT = "It must cross the codec."
+    PLAIN_DATA = "It has left a sandbox, where an instance of a subclass became a dict with more keys."
+
+
+class _Scope(NamedTuple):
+    """Where a node stands."""
+
+    use: Use
+    definitions: list[Node]
+    config: Any
+    annotation: Any  # The innermost class with fields, or else the whole annotation.
+    field: str | None = None
+    in_model: bool = False
+
+
+def lossless_validator(schema: Any, annotation: Any, use: Use) -> SchemaValidator:
+    rewritten = _rewritten(schema, _Scope(use, schema.get("definitions", []), None, annotation))
+    # Otherwise pydantic takes each model's own validator, and passes over what was added inside the model.
+    return SchemaValidator(rewritten, _use_prebuilt=False)
+
+
+def _rewritten(node: Node, scope: _Scope) -> Node:
+    kind = node.get("type", "")
+    if kind == "json":  # What is inside reads JSON, which a guard would turn into Python's values first.
+        return node
+    if kind in GUARDS:
+        is_strict = node.get("strict", (scope.config or {}).get("strict"))
+        converts = kind == "float" or not is_strict  # Even a strict float takes an int.
+        return _around(node, "function-before", GUARDS[kind]) if converts else node
+    if kind == "function-wrap" and _name(node) == "pydantic._internal._validators.sequence_validator":
+        check = _collection_check(node["schema"], scope, lambda: abc.Sequence)
+        return _around(_with_children(node["schema"], scope), "function-wrap", check.check_sequence)
+    if "cls" in node:
+        scope = scope._replace(annotation=node["cls"], field="root", config=node.get("config", scope.config))
+        scope = scope._replace(in_model=scope.in_model or hasattr(node["cls"], "__pydantic_serializer__"))
+    new = _with_children(node, scope)
+    if kind in KINDS:
+        check = _collection_check(node, scope, functools.partial(_declared_class, node, scope))
+        return _around(new, "function-wrap", check.check)
+    match kind:
+        case "generator" if abc.Generator not in classes_named(scope.annotation, scope.field):
+            return _iterable(node, new, scope)
+        case "named-tuple":
+            return _keeping_subclass(new, node["cls"], scope)
+        case "function-wrap" if _name(node) == "pydantic._internal._validators.defaultdict_validator":
+            return _keeping_subclass(new, defaultdict, scope)
+        case "union":
+            new["choices"] = [
+                each if isinstance(each, tuple) else (each, _label(old, scope))
+                for old, each in zip(node["choices"], new["choices"], strict=True)
+            ]
+        case "typed-dict" if not _says_what_to_do_with_extras(node):
+            new["extra_behavior"] = "allow"
+        case "model" | "dataclass" if scope.use is not Use.PLAIN_DATA and (guard := _key_guard(node)):
+            return _around(new, "function-before", guard)
+    return new
+
+
+def _with_children(node: Node, scope: _Scope) -> Node:
+    new = dict(node)
+    for key in _CHILDREN.intersection(node):
+        child = node[key]
+        if isinstance(child, list):
+            new[key] = [_member(each, scope) for each in child]
+        elif key == "fields":
+            new[key] = {name: _rewritten(each, scope._replace(field=name)) for name, each in child.items()}
+        elif key == "choices":
+            new[key] = {tag: _member(each, scope) for tag, each in child.items()}
+        else:
+            new[key] = _rewritten(child, scope)
+    return new
+
+
+def _member(member: Any, scope: _Scope) -> Any:
+    if isinstance(member, tuple):  # A union's choice, and its label.
+        return _rewritten(member[0], scope), member[1]
+    if not isinstance(member, dict):  # A field's name.
+        return member
+    return _rewritten(member, scope._replace(field=member["name"]) if "name" in member else scope)
+
+
+def _around(node: Node, kind: str, function: Callable[..., Any]) -> Node:
+    inner = dict(node)
+    outer = {"type": kind, "function": {"type": "no-info", "function": function}, "schema": inner}
+    return _taking_ref(outer, inner)
+
+
+def _taking_ref(outer: Node, inner: Node) -> Node:
+    """What refers to the inner node must reach it through the outer one."""
+    return outer | {"ref": inner.pop("ref")} if "ref" in inner else outer
+
+
+def _name(node: Node) -> str:
+    function = node["function"]["function"]
+    function = getattr(function, "func", function)
+    return f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
+
+
+def _label(choice: Node, scope: _Scope) -> str:
+    """An error's `loc` names a union's choice. It should say `int`, and not name the guard."""
+    return SchemaValidator({"type": "definitions", "schema": choice, "definitions": scope.definitions}).title
+
+
+def _declared_class(node: Node, scope: _Scope) -> type:
+    """Of the classes that give this kind of node, the narrowest that the annotation names."""
+    plain, wider = KINDS[node["type"]]
+    if scope.in_model or not wider:  # A model could not dump a `set` where it expects a `frozenset`.
+        return plain
+    named = classes_named(scope.annotation, scope.field)
+    is_mapping = plain is dict and node.get("strict") is False  # So pydantic marks an abstract one.
+    return next((cls for cls in (wider if is_mapping else (plain, *wider)) if cls in named), plain)
+
+
+def _collection_check(node: Node, scope: _Scope, declared: Callable[[], type]) -> CollectionCheck:
+    plain = KINDS[node["type"]][0]
+    if plain in (set, frozenset):
+        may_shrink = any(_omits(each) or _normalises(each, scope.config) for each in _item_nodes(node))
+    else:
+        may_shrink = not issubclass(plain, dict) or any(map(_omits, _item_nodes(node)))
+    return CollectionCheck(node, scope.config, plain, declared, may_shrink, scope.use is not Use.ARGUMENT)
+
+
+def _keeping_subclass(new: Node, cls: type, scope: _Scope) -> Node:
+    check = CollectionCheck(new, scope.config, cls, lambda: cls, True, scope.use is not Use.ARGUMENT)
+    return _around(new, "function-wrap", check.check)
+
+
+def _item_nodes(node: Node) -> Iterator[Node]:
+    """The nodes of a collection's items, each followed by those that it wraps."""
+    for key in ("items_schema", "keys_schema", "values_schema"):
+        inner = node.get(key)
+        while inner is not None:
+            yield inner
+            inner = None if "cls" in inner else inner.get("schema")
+
+
+def _omits(node: Node) -> bool:
+    return node.get("on_error") == "omit"
+
+
+def _normalises(node: Node, config: Any) -> bool:
+    if node["type"] == "str":
+        return any(node.get(name, (config or {}).get(f"str_{name}")) for name in _NORMALISERS)
+    return node["type"].startswith("function-") and not _name(node).startswith("pydantic.")
+
+
+def _iterable(node: Node, new: Node, scope: _Scope) -> Node:
+    """Two steps, of which one acts: a collection is checked now, and anything else as it is read."""
+    as_list = {"type": "list", "items_schema": {"type": "any"}}
+    as_list |= {key: node[key] for key in ("items_schema", "min_length", "max_length") if key in node}
+    check = _collection_check(as_list, scope, lambda: abc.Iterable)
+    chain = _taking_ref({"type": "chain"}, new)
+    items = new.get("items_schema", as_list["items_schema"])
+    now = _around(as_list | {"items_schema": items}, "function-wrap", check.check_iterable)
+    return chain | {"steps": [now, _around(new, "function-wrap", check.check_lazily)]}
+
+
+def _says_what_to_do_with_extras(node: Node) -> bool:
+    return bool(node.get("config", {}).get("extra_fields_behavior")) or (
+        node.get("extra_behavior") in ("allow", "forbid")
+    )
+
+
+def _key_guard(node: Node) -> Callable[[Any], Any] | None:
+    """`None` if the class says what to do with unknown keys, or may read them itself."""
+    inner = node["schema"]
+    while inner["type"] == "function-after":
+        inner = inner["schema"]
+    if inner["type"] not in ("model-fields", "dataclass-args") or _says_what_to_do_with_extras(node):
+        return None
+    validators = getattr(getattr(node["cls"], "__pydantic_decorators__", None), "model_validators", {})
+    fields = inner["fields"]
+    named = fields.items() if isinstance(fields, dict) else [(each["name"], each) for each in fields]
+    aliases = {name: field.get("validation_alias", name) for name, field in named}
+    if any(each.info.mode != "after" for each in validators.values()) or list in map(type, aliases.values()):
+        return None
+    config = node.get("config", {})
+    known = {each["property_name"] for each in inner.get("computed_fields", ())}  # A dump has these too.
+    known.update(aliases if config.get("validate_by_name") else ())
+    known.update(aliases.values() if config.get("validate_by_alias", True) else ())
+
+    def refuse_unknown_keys(value: Any) -> Any:
+        if (type(value) is dict or isinstance(value, Mapping)) and not known.issuperset(value):
+            # Beside its alias, a field's own name is no mistake: a workflow passes both if it has both.
+            beside = {name for name, alias in aliases.items() if alias in value}
+            unknown = [key for key in value if key not in known and key not in beside]
+            if unknown:
+                raise _unknown_keys(unknown)
+        return value
+
+    return refuse_unknown_keys
+
+
+def _unknown_keys(keys: list[Any]) -> ValidationError:
+    return ValidationError.from_exception_data(
+        "keys", [{"type": "extra_forbidden", "loc": (str(key),), "input": None} for key in keys]
+    )
