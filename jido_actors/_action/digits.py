@@ -17,7 +17,7 @@ from pydantic_core import PydanticCustomError, PydanticKnownError
 from jido_actors._action.numeral import Numeral, float_holds
 
 _SAFE = 2**53  # A float holds every integer up to this.
-_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
 _BELOW_A_MICROSECOND = re.compile(r":\d\d[.,]\d{6}0*[1-9]|[.,]\d{6}0*[1-9]\d*S", re.IGNORECASE)
 
 

@@ -5,7 +5,7 @@
 | A number, a time | A guard against lost digits, from `digits` |
 | A collection | A wrapper that keeps its type and counts its items, from `collection_checks` |
 | A model, a dataclass | A guard against unknown keys, unless the class says what to do with them |
-| A `TypedDict` | Unknown keys are kept, on the same terms |
+| A `TypedDict` | Unknown keys are kept, on the same terms, but refused from a sandbox |
 
 The user's validators and constraints stay where they are, so each runs once and its result stands.
 """
@@ -87,7 +87,8 @@ def _rewritten(node: Node, scope: _Scope) -> Node:
                 for old, each in zip(node["choices"], new["choices"], strict=True)
             ]
         case "typed-dict" if not _says_what_to_do_with_extras(node):
-            new["extra_behavior"] = "allow"
+            # Untrusted code must not add keys: in a workflow, they would change the state.
+            new["extra_behavior"] = "forbid" if scope.use is Use.PLAIN_DATA else "allow"
         case "model" | "dataclass" if scope.use is not Use.PLAIN_DATA and (guard := _key_guard(node)):
             return _around(new, "function-before", guard)
     return new

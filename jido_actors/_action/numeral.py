@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar, Self
 
@@ -44,6 +45,8 @@ def _exact(numeral: Numeral) -> float | Decimal:
 
 def float_holds(number: int | str | Decimal) -> bool:
     """Whether the nearest float, written to as many digits, is `number` again. So it holds 0.1."""
+    if isinstance(number, int) and number.bit_length() > sys.float_info.max_exp:
+        return False  # Its decimal digits could take minutes to find.
     try:
         exact = Decimal(number)
     except InvalidOperation:  # Its exponent is beyond even a Decimal.

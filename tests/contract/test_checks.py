@@ -238,6 +238,7 @@ REFUSED = [
     *[(float, each, [], "digits_lost") for each in (BIG, str(BIG), b"1e400", "1e-400", np.int64(BIG))],
     *[(float, each, [], "digits_lost") for each in (Decimal(1) / 3, Fraction(1, 3), np.complex128(1j))],
     (float, "1e" + "9" * 30, [], "digits_lost"),
+    pytest.param(float, 1 << 10**7, [], "digits_lost", id="millions of digits"),
     (float, "many", [], "float_parsing"),
     (pydantic.StrictFloat, BIG, [], "digits_lost"),
     (complex, f"1+{BIG}j", [], "digits_lost"),
@@ -393,8 +394,9 @@ def test_the_hosts_check_of_a_sandboxed_result_follows_the_same_rules():
             (Iterable[int], ["1"], [1]),
             (dict[str, int], Counter("a"), Counter("a")),
             (dict[str, int], Bag(a=1), {"a": 1}),
-            (Row, {"id": 1, "email": ""}, {"id": 1, "email": ""}),
             (list[Aliased], [Aliased(userId=1)], [Aliased(userId=1)]),
         ]:
             assert repr(as_output(annotation, value, supervisor=supervisor).unwrap()) == repr(expected)
         assert faults(as_output(float, BIG, supervisor=supervisor)) == [([], "digits_lost")]
+        extra = as_output(Row, {"id": 1, "approved": True}, supervisor=supervisor)
+        assert faults(extra) == [(["approved"], "extra_forbidden")]
