@@ -6,6 +6,7 @@ Every test runs once for each version of Landlock that the sandbox tells apart, 
 import contextlib
 import ctypes
 import fcntl
+import functools
 import os
 import queue
 import resource
@@ -66,7 +67,9 @@ def supervise(supervise, as_old_kernel):
 
 @pytest.fixture
 def bystander():
-    with subprocess.Popen(["sleep", "600"], process_group=0) as process:
+    """It blocks signals, so that any which reaches it stays there to be seen."""
+    block = functools.partial(signal.pthread_sigmask, signal.SIG_BLOCK, signal.valid_signals())
+    with subprocess.Popen(["sleep", "600"], process_group=0, preexec_fn=block) as process:
         yield process
         process.kill()
 
@@ -344,15 +347,16 @@ def signals_to(pid, number):
     }
 
 
-def outlives_the_call(bystander):
-    """A fatal signal that was sent earlier would be the one that it dies of."""
-    bystander.kill()
-    return bystander.wait() == -signal.SIGKILL
+def was_signalled(bystander):
+    status = Path(f"/proc/{bystander.pid}/status").read_text().splitlines()
+    return any(int(line.split()[1], 16) for line in status if line.startswith(("SigPnd:", "ShdPnd:")))
 
 
 def test_another_process_cannot_be_signalled(sandboxed, bystander):
     assert "allowed" not in jido.run(signals_to(bystander.pid, signal.SIGTERM)).unwrap().values()
-    assert outlives_the_call(bystander)
+    assert not was_signalled(bystander)
+    bystander.terminate()
+    assert was_signalled(bystander)
 
 
 def test_a_descriptor_cannot_be_made_to_signal_another_process(sandboxed, bystander):
@@ -377,7 +381,7 @@ def test_a_descriptor_cannot_be_made_to_signal_another_process(sandboxed, bystan
             ours.close()
 
     assert jido.run(ring)
-    assert outlives_the_call(bystander)
+    assert not was_signalled(bystander)
 
 
 def test_signals_work_within_the_sandbox(sandboxed):
