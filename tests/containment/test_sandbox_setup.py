@@ -92,6 +92,11 @@ def test_calls_leave_nothing_in_the_template(sandboxed):
     [
         ("import pyseccomp; pyseccomp.get_api = lambda: 3", "needs libseccomp 2.5"),
         ("import landlockpy; landlockpy.abi_version = lambda: 0", "this kernel has no Landlock"),
+        (
+            "import pyseccomp as s; rules = s.SyscallFilter(s.ALLOW);"
+            " rules.add_rule(s.ERRNO(1), 'prctl', s.Arg(0, s.EQ, 36)); rules.load()",
+            "needs PR_SET_CHILD_SUBREAPER",
+        ),
         ("import sys; sys.modules['pyseccomp'] = None", "jido-actors[sandbox]"),
     ],
 )

@@ -105,6 +105,8 @@ def number_of(name: str) -> int:
 def require_seccomp() -> None:
     if seccomp.get_api() < _API_WITH_LISTENERS or not procfs.can_find_families():
         raise OSError("it needs libseccomp 2.5, user notification, and /proc with each process's children")
+    if not prctl.can_adopt_orphans():  # An orphan would escape the limits, and outlive its call.
+        raise OSError("it needs PR_SET_CHILD_SUBREAPER, which this system refuses")
 
 
 def restrict_template() -> None:
