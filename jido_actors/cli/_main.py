@@ -7,6 +7,7 @@ import sys
 import click
 
 from jido_actors.cli._commands import describe, graph, run
+from jido_actors.cli._doctor import doctor
 from jido_actors.cli._exits import Exit
 from jido_actors.cli._output import say
 from jido_actors.cli._reports import report_error
@@ -14,7 +15,9 @@ from jido_actors.cli._runs import runs
 from jido_actors.errors import JidoError
 
 
-@click.group(commands=[run, describe, graph, runs], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, describe, graph, runs, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="jido-actors")
 def jido() -> None:
     """Run Actions, Flows and workflows, and look after stored runs.

@@ -28,6 +28,7 @@ import pykka
 
 import jido_actors as jido
 from jido_actors._actors import threads
+from jido_actors._platform.processes import send_signal
 from jido_actors.workflow import MemorySaver
 from tests.benchmarks import soak_cases
 from tests.benchmarks.soak_cases import EMITTED, ROW, Case
@@ -235,7 +236,7 @@ def kill_on_request(soak, requests, random):
         time.sleep(random.random() * 0.003)
         soak.killed[int(pid)] = True
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(pidfds[0], signal.SIGKILL)
+            send_signal(int(pid), pidfds[0], signal.SIGKILL)
         os.close(pidfds[0])
 
 

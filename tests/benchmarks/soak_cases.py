@@ -15,6 +15,7 @@ import time
 from dataclasses import dataclass
 
 import jido_actors as jido
+from jido_actors._platform.processes import open_process
 from jido_actors.flow import Flow, Map, Step, ref
 from jido_actors.workflow import END, START, Graph
 
@@ -98,7 +99,7 @@ def exit_code(slot):
 
 def send_own_pidfd(folder):
     """The killer never holds a bare process id, so it cannot hit a process that has reused one."""
-    pidfd = os.pidfd_open(os.getpid())
+    pidfd = open_process(os.getpid())
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
         connection.connect(os.path.join(folder, "killer"))
         socket.send_fds(connection, [b"%d" % os.getpid()], [pidfd])

@@ -138,8 +138,9 @@ def test_stop_leaves_no_process_and_names_the_worker_that_it_killed(single, gate
 
 
 def test_a_supervisor_that_is_dropped_ends_its_processes():
-    for process in jido.run(family, supervisor=jido.Supervisor()).unwrap():
-        wait_for_exit(process)
+    processes = jido.run(family, supervisor=jido.Supervisor()).unwrap()
+    # With no GIL, the thread that made an object must run for it to be freed, so this one may not just sleep.
+    eventually(lambda: not any(map(is_alive, processes)))
 
 
 def test_idle_workers_retire_and_run_their_exit_functions(monkeypatch, tmp_path):

@@ -1,0 +1,160 @@
+"""The guarantees that `jido doctor` tries. A check returns if its guarantee holds, and raises if not."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jido_actors as jido
+from jido_actors.cli import _trials as trials
+from jido_actors.cli._stage import PATIENCE, Stage, dies
+from jido_actors.errors import RunConflictError
+from jido_actors.workflow import SqliteSaver
+
+_TIMEOUT = 1.0  # Time enough for a warm worker to start its Action.
+_MEMORY_LIMIT = 128 << 20
+_VARIABLE = "JIDO_DOCTOR"
+
+
+class Broken(Exception):
+    """Says what happened instead."""
+
+
+@dataclass(frozen=True)
+class Check:
+    run: Callable[[Stage], None]
+    guarantee: str
+    advice: str  # For when it does not hold.
+
+
+def _expect(is_so: object, otherwise: str) -> None:
+    if not is_so:
+        raise Broken(otherwise)
+
+
+def _expect_failure(result: jido.Ok[object] | jido.Err, kind: str) -> None:
+    """`kind` is the error's reason, or its type if it has none."""
+    if isinstance(result, jido.Ok):
+        raise Broken(f"the call succeeded, and did not fail with {kind}")
+    _expect(result.error.details.get("reason", result.error.type) == kind, result.error.message)
+
+
+def _call(stage: Stage) -> None:
+    stage.supervise()
+    _expect(jido.run(trials.process_id).unwrap() != os.getpid(), "the Action ran in the host")
+    _expect_failure(jido.run(trials.wait, {"port": "no number"}), "validation_error")
+
+
+def _timeout(stage: Stage) -> None:
+    stage.supervise()
+    _expect_failure(jido.run(trials.wait_stubbornly, {"port": stage.port}, timeout=_TIMEOUT), "timeout")
+    _expect(dies(stage.arrival()), "the worker went on after its timeout")
+
+
+def _crash(stage: Stage) -> None:
+    stage.supervise()
+    _expect_failure(jido.run(trials.crash), "worker_exit")
+    jido.run(trials.process_id).unwrap()
+
+
+def _children(stage: Stage, as_daemon: bool = False) -> None:
+    stage.supervise()
+    handle = jido.run_async(trials.wait_with_child, {"port": stage.port, "as_daemon": as_daemon})
+    processes = [stage.arrival(), stage.arrival()]
+    jido.cancel(handle)
+    _expect(all(map(dies, processes)), "a process that the Action had started outlived the kill")
+
+
+def _daemons(stage: Stage) -> None:
+    _children(stage, as_daemon=True)
+
+
+def _host_death(stage: Stage) -> None:
+    stage.supervise()  # If no worker can start, this says why.
+    host = stage.start_host(trials.host_a_call)
+    processes = [stage.arrival(), stage.arrival()]
+    host.kill()
+    _expect(all(map(dies, processes)), "a worker or its child outlived the host")
+
+
+def _grace(stage: Stage) -> None:
+    stage.supervise(grace=PATIENCE)
+    note = stage.folder / "tidied"
+    handle = jido.run_async(trials.wait_and_tidy, {"port": stage.port, "note": note})
+    stage.arrival()
+    jido.cancel(handle)
+    _expect(note.exists(), "the Action's finally block did not run")
+
+
+def _memory_limit(stage: Stage) -> None:
+    stage.supervise(memory_limit=_MEMORY_LIMIT)
+    result = jido.run(trials.hold_memory, {"size": 2 * _MEMORY_LIMIT, "port": stage.port})
+    _expect_failure(result, "memory_limit")
+
+
+def _sandbox(stage: Stage) -> None:
+    inside, outside = stage.folder / "inside", stage.folder / "outside"
+    for file in (inside, outside):
+        file.write_text("text")
+    os.environ[_VARIABLE] = "1"
+    stage.callback(os.environ.pop, _VARIABLE)
+    stage.supervise(sandbox=jido.Sandbox(read=[inside]))
+    aims = {"inside": str(inside), "outside": str(outside), "variable": _VARIABLE}
+    breaches = jido.run(trials.breaches, aims | {"port": stage.port, "host": os.getpid()}).unwrap()
+    _expect(not breaches, f"a sandboxed Action could {', '.join(breaches)}")
+
+
+def _sqlite(stage: Stage) -> None:
+    stage.supervise()
+    try:
+        import sqlite3  # noqa: F401
+    except ImportError:
+        raise Broken("this Python was built without sqlite3") from None
+    host = stage.start_host(trials.host_a_workflow)
+    stage.arrival()
+    workflow = trials.two_steps(stage.enter_context(SqliteSaver(stage.folder / "runs.db")))
+    try:
+        workflow.recover(trials.RUN_ID)
+    except RunConflictError:
+        host.kill()
+        host.wait()
+    else:
+        raise Broken("a second process took over a run that the first was still running")
+    state = workflow.recover(trials.RUN_ID).unwrap()
+    _expect(state == {"first": True, "second": False}, "the run did not go on from its last checkpoint")
+
+
+_SIGNALS = "Let this user signal its own processes: look at the seccomp, SELinux or AppArmor profile."
+CHECKS = {
+    "call": Check(
+        _call,
+        "An Action runs in a worker process, on checked input.",
+        "sys.executable must be a Python that can import jido_actors, and that may fork.",
+    ),
+    "timeout": Check(_timeout, "An Action that ignores signals is killed at its timeout.", _SIGNALS),
+    "crash": Check(_crash, "A crash fails its own call, and the next call works.", _SIGNALS),
+    "children": Check(_children, "A kill takes the Action's child processes too.", _SIGNALS),
+    "daemons": Check(
+        _daemons,
+        "It also takes those that have left its process group.",
+        "This needs Linux, with /proc and prctl. Without them, start no daemon or new session in an Action.",
+    ),
+    "host_death": Check(_host_death, "Workers die with a host that gets SIGKILL.", _SIGNALS),
+    "grace": Check(_grace, "With grace, an Action's finally blocks run before the kill.", _SIGNALS),
+    "memory_limit": Check(
+        _memory_limit,
+        "A worker that goes over memory_limit is killed.",
+        "This needs Linux, with all of /proc and prctl. Without them, limit the whole container's memory.",
+    ),
+    "sandbox": Check(
+        _sandbox,
+        "A sandboxed Action cannot reach the host's files, network, variables or process.",
+        "This needs the sandbox extra, libseccomp and Linux with Landlock. Until then, run no hostile code.",
+    ),
+    "sqlite": Check(
+        _sqlite,
+        "A run in SQLite has one owner, and goes on after its host gets SIGKILL.",
+        "Keep the store on a local disk with file locks, or use PostgreSQL. This one was under TMPDIR.",
+    ),
+}
