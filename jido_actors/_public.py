@@ -16,4 +16,9 @@ def publish(namespace: dict[str, Any]) -> None:
 
 
 def _has_fields(cls: type) -> bool:
-    return hasattr(cls, "__dataclass_fields__") or "__annotations__" in vars(cls)
+    return hasattr(cls, "__dataclass_fields__") or _is_annotated(cls)
+
+
+def _is_annotated(cls: type) -> bool:
+    """From Python 3.14 a class may hold a function that makes its annotations, which need not work yet."""
+    return "__annotations__" in vars(cls) or getattr(cls, "__annotate__", None) is not None

@@ -16,6 +16,8 @@ import jido_actors as jido
 from jido_actors import flow, workflow
 from tests.support import ROOT, run_script
 
+pytest.importorskip("psycopg", reason="PostgresSaver needs libpq", exc_type=ImportError)
+
 NAMES = {
     "jido_actors": """
         Action Context Continue Done Err Execution Handle InProcessSupervisor Instruction Notice Ok Progress

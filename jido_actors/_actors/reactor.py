@@ -16,6 +16,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from jido_actors._platform.interpreter import daemon_thread
+
 logger = logging.getLogger("jido_actors")
 
 _LONGEST_SLEEP = 86_400.0  # `epoll` takes a limited number of milliseconds.
@@ -60,7 +62,7 @@ class Reactor:
                 self._bell, self._rope = map(undo.enter_context, socket.socketpair())
                 self._rope.setblocking(False)
                 self._selector.register(self._bell, selectors.EVENT_READ, self._hush)
-                thread = threading.Thread(target=self._run, name="jido-reactor", daemon=True)
+                thread = daemon_thread("jido-reactor", self._run)
                 try:
                     thread.start()
                 finally:

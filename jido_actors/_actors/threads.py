@@ -11,6 +11,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from jido_actors._actors.reactor import reactor
+from jido_actors._platform.interpreter import daemon_thread
 
 logger = logging.getLogger("jido_actors")
 
@@ -74,7 +75,7 @@ class Threads:
 
     def _start_thread(self) -> None:
         try:
-            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+            daemon_thread(self._name, self._work).start()
         except RuntimeError:  # There is no thread to be had at present.
             reactor.call_at(monotonic() + _RETRY_SECONDS, self._start_thread)
 

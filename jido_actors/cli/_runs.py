@@ -34,7 +34,7 @@ def _open(db: str) -> Saver:
     if _DSN.match(db):
         try:
             return workflows.PostgresSaver(db, create=False)
-        except ModuleNotFoundError as missing:
+        except ImportError as missing:
             raise click.UsageError(str(missing)) from None
     if url := _URL.match(db):  # The rest is not quoted, since it may hold a password.
         raise click.UsageError(f"--db takes a SQLite file's path or postgresql://..., not {url[1]}://...")

@@ -7,7 +7,6 @@ each time. The exit code is 1 if anything was wrong.
 import argparse
 import asyncio
 import collections
-import contextlib
 import ctypes
 import faulthandler
 import gc
@@ -235,8 +234,7 @@ def kill_on_request(soak, requests, random):
             return
         time.sleep(random.random() * 0.003)
         soak.killed[int(pid)] = True
-        with contextlib.suppress(ProcessLookupError):
-            send_signal(int(pid), pidfds[0], signal.SIGKILL)
+        send_signal(int(pid), pidfds[0], signal.SIGKILL)
         os.close(pidfds[0])
 
 

@@ -165,6 +165,11 @@ def test_without_the_extra_the_console_script_says_what_to_install(tmp_path):
     assert ended(start_script(tmp_path, source)).is_misuse("pip install 'jido-actors[cli]'")
 
 
+def test_a_psycopg_with_no_libpq_says_what_to_install(jido):
+    listing = jido("runs", "list", "--db", "host=/nonexistent", env={"PSYCOPG_IMPL": "c"})
+    assert listing.is_misuse("PostgresSaver needs libpq")
+
+
 def test_the_command_needs_no_other_extra(jido):
     source = """
         import sys

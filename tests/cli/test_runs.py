@@ -125,6 +125,8 @@ def test_a_wrong_id_changes_nothing(jido):
     ],
 )
 def test_misuse_gets_one_line_and_makes_no_file(jido, arguments, cause):
+    if "host=" in arguments[-1]:
+        pytest.importorskip("psycopg", exc_type=ImportError)
     result = jido("runs", *arguments)
     assert result.is_misuse(cause)
     assert "hunter2" not in result.err

@@ -133,3 +133,23 @@ def test_an_action_may_choose_another_start_method(method):
 
     with jido.Supervisor() as supervisor:
         assert jido.run(choose, supervisor=supervisor) == jido.Ok((method, 1))
+
+
+def test_our_threads_do_not_inherit_the_first_callers_context_variables(tmp_path):
+    script = """
+        import contextvars, logging, queue
+        import jido_actors as jido
+
+        request, seen = contextvars.ContextVar("request", default=None), queue.SimpleQueue()
+
+        def first_request():
+            request.set("first")
+            jido.run(lambda: 1).unwrap()
+
+        contextvars.Context().run(first_request)
+        logging.getLogger("app").addFilter(lambda record: seen.put(request.get()))
+        jido.run(lambda: logging.getLogger("app").error("from another request")).unwrap()
+        print(seen.get())
+    """
+    # That is the default on a free-threaded Python.
+    assert run_script(tmp_path, script, env={"PYTHON_THREAD_INHERIT_CONTEXT": "1"}) == "None\n"

@@ -1,7 +1,6 @@
 """A throwaway PostgreSQL server, which listens only on a Unix socket in its own folder."""
 
 import contextlib
-import importlib.util
 import itertools
 import os
 import pwd
@@ -28,8 +27,10 @@ def programs():
 
 
 def what_is_missing():
-    if not all(map(importlib.util.find_spec, ("psycopg", "psycopg_pool"))):
-        return "psycopg is not installed: pip install -e '.[postgres]'"
+    try:
+        import psycopg_pool  # noqa: F401 (it imports psycopg, which loads libpq)
+    except ImportError:
+        return "psycopg or libpq is not installed: pip install -e '.[postgres]'"
     if programs() is None:
         return "there is no PostgreSQL server program: apt-get install postgresql"
     return None

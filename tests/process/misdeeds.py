@@ -60,7 +60,10 @@ def at_point(point, act):
     """A profile function that acts at the nth place where a signal handler could run: a call or a return."""
     left = itertools.count(point, -1)
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
+        # From 3.14 a profiler sees `with` call a lock's `__enter__`. Only 3.14 runs signal handlers there.
+        if event == "c_return" and function.__name__ == "__enter__" and sys.version_info >= (3, 15):
+            return
         if event in ("call", "c_return") and not _is_in_finalizer(frame) and next(left) == 0:
             act(frame)
 

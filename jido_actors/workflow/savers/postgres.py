@@ -22,6 +22,12 @@ except ModuleNotFoundError as fault:
     raise ModuleNotFoundError(
         "PostgresSaver needs psycopg and its pool: pip install 'jido-actors[postgres]'", name=fault.name
     ) from fault
+except ImportError as fault:  # psycopg is there, with neither its binary package nor the system's library.
+    raise ImportError(
+        "PostgresSaver needs libpq: install the system's (libpq5 on Debian) or, except on a free-threaded"
+        " Python, pip install 'jido-actors[postgres]'",
+        name="psycopg",
+    ) from fault
 
 T = TypeVar("T")
 
