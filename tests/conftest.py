@@ -57,6 +57,6 @@ def _own_registrations():
     before = _registry.registrations()
     yield
     if _registry.registrations() is not before:
-        _registry.registered.clear()
-        _registry.registered.update({entry[0]: entry for entry in before})
+        _registry._registered.clear()
+        _registry._registered.update({entry[0]: entry for entry in before})
         _registry._snapshot[0] = before

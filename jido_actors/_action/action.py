@@ -5,7 +5,6 @@ from __future__ import annotations
 import copyreg
 import functools
 import inspect
-import re
 import sys
 import weakref
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, overload
 
 from jido_actors._action.context import Context
+from jido_actors._action.hints import local_names
 from jido_actors.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Action(Runnable, Generic[P, R_co]):
         self.function = function
         self.name = name or function_name(function)
         self.input = input
-        self._local_names = _names_in_annotations(function)
+        self._local_names = local_names(function)
 
     @property
     def description(self) -> str:
@@ -68,7 +68,7 @@ class Action(Runnable, Generic[P, R_co]):
     def schema(self) -> Schema:
         """The validators, for the runtime. `describe` gives the schemas as JSON Schema."""
         # Imported here, so that a host that only sends calls never pays for importing pydantic.
-        from jido_actors._action.schema import schema_of
+        from jido_actors._action.signature import schema_of
 
         return schema_of(self.function, self.name, self.input, self._local_names)
 
@@ -91,8 +91,10 @@ class Action(Runnable, Generic[P, R_co]):
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
         # As state, not arguments, since the function's globals may lead back to this Action.
-        state = {key: value for key, value in vars(self).items() if key != "schema"}
-        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "schema"}
 
     def __repr__(self) -> str:
         return f"<Action {self.name}>"
@@ -139,16 +141,3 @@ def as_action(function: Callable[..., Any]) -> Runnable:
 def function_name(function: Any) -> str:
     function = getattr(function, "func", function)
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _names_in_annotations(function: Any) -> dict[str, Any]:
-    """The enclosing function's variables that quoted annotations name. They are gone once it returns."""
-    outer, found, _ = getattr(function, "__qualname__", "").rpartition(".<locals>.")
-    quoted = [text for text in getattr(function, "__annotations__", {}).values() if isinstance(text, str)]
-    if not (found and quoted):
-        return {}
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_qualname != outer:
-        frame = frame.f_back
-    variables = {} if frame is None else frame.f_locals
-    return {name: variables[name] for name in re.findall(r"\w+", " ".join(quoted)) if name in variables}

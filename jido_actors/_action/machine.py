@@ -36,13 +36,22 @@ class Span:
     id: str = field(default_factory=lambda: new_id(8))
 
 
+class Series:
+    """The calls of one Map. They share a target and a context, which are packed once for all of them."""
+
+    __slots__ = ("packed",)
+
+    def __init__(self) -> None:
+        self.packed: object = None  # The wire's own note.
+
+
 @dataclass(slots=True, eq=False)
 class Call:
     """Run one Action in a worker. Only a call that `may_continue` is answered with `Continue`."""
 
     target: Any  # A function, a `Runnable`, an import string or `Sealed` code.
     input: Any
-    context: Mapping[str, Any]  # Not changed once given, so it is packed once for many calls.
+    context: Mapping[str, Any]
     key: Any = None  # The machine's own note of what this call is for.
     span: Span | None = None
     may_continue: bool = False
@@ -50,6 +59,8 @@ class Call:
     visit: Mapping[str, Any] | None = None  # A workflow's facts for the `Context`.
     whole: bool = False  # Run `target` as `jido.run` would: it may be a Flow, and may continue.
     may_start: Callable[[], bool] | None = None  # Asked after a wait for a worker. It must not block.
+    series: Series | None = None
+    position: int = 0  # That of its first input in the series.
     # The two below are set before the answer is given.
     quick: bool = False  # It took so little time that batching would pay.
     in_doubt: bool = False  # It started, and was killed or crashed.

@@ -49,4 +49,12 @@ def _core_schema(annotation: Any) -> Any:
                 return {"type": "nullable", "schema": value}
     elif (type(annotation) is type or annotation is Any) and annotation in _NAMES:
         return {"type": _NAMES[annotation]}
+    elif isinstance(annotation, type) and _is_finished_model(annotation):
+        schema = annotation.__pydantic_core_schema__  # type: ignore[attr-defined]
+        if schema["type"] != "definitions":  # Those must be gathered at the top.
+            return schema
     raise _NotSimple
+
+
+def _is_finished_model(cls: type) -> bool:
+    return hasattr(cls, "__pydantic_root_model__") and vars(cls).get("__pydantic_complete__") is True

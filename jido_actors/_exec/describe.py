@@ -68,7 +68,7 @@ def _describe(target: Any) -> dict[str, Any]:
         schemas = describe_flow(target)
     else:
         target = target if isinstance(target, Action) else Action(target)
-        schemas = target.schema.json_schemas()
+        schemas = target.schema.json_schemas(target.function)
     return dict(zip(_FIELDS, (target.name, target.description or "", *schemas), strict=True))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from jido_actors._action.context import current_context
+from jido_actors._action.isolation import isolate
 from jido_actors._action.machine import Command, Finish, Machine
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import as_mapping, innermost
@@ -19,7 +20,6 @@ from jido_actors._exec.state import HandleState
 from jido_actors._supervisor import options
 from jido_actors._supervisor.base import BaseSupervisor
 from jido_actors._supervisor.supervisors import chosen
-from jido_actors._wire.code import isolate
 from jido_actors.errors import JidoError
 from jido_actors.telemetry._tracker import Observer, new_trace, new_tracker
 

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context, new_id
+from jido_actors._action.isolation import isolate
 from jido_actors._action.machine import Batch, Call, Command, Finish, Machine, Timer
 from jido_actors._action.results import Continue, Err, Ok, Outcome
 from jido_actors._action.targets import Instruction, innermost, is_action
@@ -23,7 +24,6 @@ from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS
 from jido_actors._exec.run import _checked, complete
 from jido_actors._supervisor.base import BaseSupervisor
 from jido_actors._supervisor.supervisors import chosen
-from jido_actors._wire.code import isolate
 from jido_actors._worker.perform import import_target
 from jido_actors.errors import InvalidExecutionError, JidoError
 from jido_actors.flow import Flow

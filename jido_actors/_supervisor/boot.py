@@ -13,7 +13,7 @@ from importlib.machinery import PathFinder
 from jido_actors._platform import interpreter
 from jido_actors._supervisor import deaths
 from jido_actors._supervisor.options import Options
-from jido_actors._wire.ambient import current_directory
+from jido_actors._wire.directory import current_directory
 
 # Run with `-c`, so that no child ever runs the user's `__main__`.
 _BOOT = (

@@ -9,25 +9,25 @@ from typing import Any
 
 from jido_actors._supervisor.job import Job
 from jido_actors._wire import frames
-from jido_actors._wire.code import Definition, Packed
-from jido_actors._wire.requests import to_field
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Definition, Initializer
 
 
 class Briefing:
     """A worker keeps a definition for as long as the host does. Its methods add buffers to write to `out`."""
 
     def __init__(self) -> None:
-        self._ambient: tuple[Packed, ...] | None = None
+        self._ambient: Ambient | None = None
         self._known: dict[int, weakref.ref[Definition]] = {}
         self._dropped: list[int] = []
 
-    def set_up(self, initializer: Packed | None, ambient: tuple[Packed, ...], out: list[Any]) -> None:
+    def set_up(self, initializer: Initializer | None, ambient: Ambient, out: list[Any]) -> None:
         self._brief(ambient, initializer.needs if initializer else (), out)
         blobs: list[Any] = []
         out += frames.frame(
             frames.SET_UP,
             0,
-            marshal.dumps(None if initializer is None else to_field(initializer, blobs)),
+            marshal.dumps(None if initializer is None else initializer.packed.to_field(blobs)),
             blobs,
         )
 
@@ -45,14 +45,14 @@ class Briefing:
                 del self._known[definition_id]
             out += frames.frame(frames.FORGET, 0, marshal.dumps(ids))
 
-    def _brief(self, ambient: tuple[Packed, ...], needs: Iterable[Definition], out: list[Any]) -> None:
+    def _brief(self, ambient: Ambient, needs: Iterable[Definition], out: list[Any]) -> None:
         if ambient is not self._ambient:
-            self._define([need for packed in ambient for need in packed.needs], out)
-            blobs: list[Any] = []
-            body = marshal.dumps([to_field(packed, blobs) for packed in ambient])
-            out += frames.frame(frames.AMBIENT, 0, body, blobs)
+            out += frames.frame(frames.AMBIENT, 0, marshal.dumps(tuple(self._as_told(ambient))))
             self._ambient = ambient
         self._define(needs, out)
+
+    def _as_told(self, ambient: Ambient) -> Ambient:
+        return ambient
 
     def _define(self, needs: Iterable[Definition], out: list[Any]) -> None:
         # Each goes after its own needs, since a worker links them up as they arrive.
@@ -64,9 +64,8 @@ class Briefing:
             elif (definition := missing.pop()).id not in known:
                 known[definition.id] = weakref.ref(definition, _Note(self._dropped, definition.id))
                 blobs: list[Any] = []
-                out += frames.frame(
-                    frames.DEFINE, definition.id, marshal.dumps(to_field(definition, blobs)), blobs
-                )
+                body = definition.packed.to_field(blobs), [need.id for need in definition.needs]
+                out += frames.frame(frames.DEFINE, definition.id, marshal.dumps(body), blobs)
 
 
 class _Note:

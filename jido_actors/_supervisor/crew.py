@@ -19,7 +19,8 @@ from jido_actors._supervisor.nursery import Nursery
 from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.output import Output
 from jido_actors._supervisor.shipment import Shipment
-from jido_actors._wire.code import Packed
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Initializer
 from jido_actors.errors import JidoError
 
 IDLE_SECONDS = 60.0
@@ -49,8 +50,8 @@ class Crew:
         self.links: set[Link] = set()
         self.starting: set[Link] = set()
         self.idle: deque[Link] = deque()  # The most recently used is last, and is used first.
-        self.initializer: Packed | None = None
-        self.ambient: tuple[Packed, ...] = ()  # What the initializer runs in.
+        self.initializer: Initializer | None = None
+        self.ambient: Ambient  # What the initializer runs in.
         self.may_grow = True  # False after a failed start, until a new job asks.
         self.crashed = 0
 

@@ -9,11 +9,11 @@ from time import monotonic
 from typing import Any
 
 from jido_actors._action.context import Context
+from jido_actors._action.isolation import isolate
 from jido_actors._action.results import Continue, Err, Outcome
 from jido_actors._actors.reactor import reactor
 from jido_actors._actors.threads import borrow
 from jido_actors._supervisor.job import Backend, Job, Stats, stopped
-from jido_actors._wire.code import isolate
 from jido_actors._wire.codec import decode
 from jido_actors._wire.outcomes import decode_outcome, encode_outcome, encode_progress
 from jido_actors._worker.perform import as_runnable, perform

@@ -18,7 +18,8 @@ from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.shipment import Shipment
 from jido_actors._supervisor.speeds import QUICK_MICROSECONDS, Speeds
 from jido_actors._wire import frames
-from jido_actors._wire.code import Packed
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Initializer
 from jido_actors._wire.frames import Frame, FrameError
 from jido_actors.errors._signals import reraise_interruption
 
@@ -53,7 +54,7 @@ class Link(Lifecycle):
         self.idle_since = 0.0
         self.has_served = False
 
-    def set_up(self, initializer: Packed | None, ambient: tuple[Packed, ...]) -> None:
+    def set_up(self, initializer: Initializer | None, ambient: Ambient) -> None:
         out: list[Any] = []
         self._briefing.set_up(initializer, ambient, out)
         self._channel.write(out)

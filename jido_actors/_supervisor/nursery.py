@@ -20,7 +20,7 @@ from jido_actors._actors.reactor import reactor
 from jido_actors._platform.processes import kill_group
 from jido_actors._supervisor import boot, deaths
 from jido_actors._supervisor.options import Options
-from jido_actors._wire.ambient import current_directory
+from jido_actors._wire.directory import current_directory
 from jido_actors._worker import control
 from jido_actors.errors import JidoError
 

@@ -23,21 +23,12 @@ from jido_actors._supervisor.options import Options
 from jido_actors._supervisor.output import Output
 from jido_actors._supervisor.request import WireBackend
 from jido_actors._supervisor.speeds import Speeds
-from jido_actors._wire.code import Packed, PackError, pack
-from jido_actors._wire.outcomes import cannot_cross
-from jido_actors.errors import ConfigurationError, JidoError
+from jido_actors.errors import JidoError
 
 _PATIENCE = 0.005  # How long a quick job may wait for a busy worker before another is started.
 _FEW = 8  # So many quick jobs take less time together than waking a second worker does.
 _MOST_AHEAD = 128
 _MOST_TRIES = 5
-
-
-def pack_initializer(options: Options) -> Packed | None:
-    try:
-        return None if options.initializer is None else pack(options.initializer, root="initializer")
-    except PackError as failure:
-        raise cannot_cross(failure, ConfigurationError) from None
 
 
 class Pool(WireBackend):
@@ -97,18 +88,11 @@ class Pool(WireBackend):
             job.end(stopped())
         elif len(self._queue) >= self.options.max_queued and self._waiting() >= self.options.max_queued:
             job.end(deaths.overloaded(self.options.max_queued))
-        elif self.options.initializer is None or self._crew.initializer or self._pack_initializer(job):
+        else:
+            self._crew.initializer = self.initializer
             self._crew.ambient, self._crew.may_grow = job.request.ambient, True
             self._queue[job] = None
             self.request_balance()
-
-    def _pack_initializer(self, job: Job) -> bool:
-        try:
-            self._crew.initializer = pack_initializer(self.options)
-        except JidoError as error:
-            job.end(error)
-            return False
-        return True
 
     def _waiting(self) -> int:
         """Queued jobs that wait for another to end, and not just for a worker to start."""

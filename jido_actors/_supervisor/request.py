@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jido_actors._action.machine import Batch, Call
+from jido_actors._action.machine import Batch
 from jido_actors._action.results import Err, Ok, Outcome
 from jido_actors._action.targets import Sealed
 from jido_actors._supervisor.job import Backend, Job
 from jido_actors._supervisor.options import Options
 from jido_actors._wire import frames
-from jido_actors._wire.ambient import packed_ambient
-from jido_actors._wire.code import Definition, Packed, Packer, PackError, pack, pack_target
+from jido_actors._wire.ambient import Ambient, current_ambient
+from jido_actors._wire.code import Definition, Initializer, Packer, PackError, pack_initializer
+from jido_actors._wire.code.packer import TargetError
 from jido_actors._wire.codec import CodecError, NotInert, decode, decode_inert
 from jido_actors._wire.outcomes import cannot_cross, decode_outcome
-from jido_actors._wire.requests import to_field
 from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError
 from jido_actors.errors._signals import reraise_interruption
 
@@ -29,77 +29,37 @@ class Request(NamedTuple):
 
     fields: tuple[Any, ...]  # Plain enough for `marshal`.
     blobs: Sequence[Any]
-    needs: tuple[Definition, ...]
-    ambient: tuple[Packed, ...]
+    needs: Sequence[Definition]
+    ambient: Ambient
     size: int  # How many inputs it holds.
     kind: int  # Equal for calls of one Action, so that its speed can be learned.
     is_bulky: bool  # A batch, or large. It travels alone.
 
 
-class _Packing:
-    """What one execution has packed, so that its later calls need not do so again."""
-
-    __slots__ = ("context", "packed_context", "packer")
-
-    def __init__(self, borrow: bool) -> None:
-        self.packer = Packer(borrow=borrow)
-        self.context: Mapping[str, Any] | None = None
-        self.packed_context: Packed | None = None
-
-
-def make_request(job: Job, runnable: Any) -> Request:
+def make_request(job: Job, runnable: Any, initializer: Initializer | None) -> Request:
     """Raises `JidoError` if something cannot be sent."""
     call, client = job.call, job.client
-    try:
-        target = pack_target(runnable)
-        ambient = packed_ambient()
-    except PackError as failure:
-        reraise_interruption(failure)
-        raise cannot_cross(failure, ConfigurationError) from failure.__cause__
+    if client.packing is None:
+        client.packing = Packer(client.is_awaited, initializer)
     blobs: list[Any] = []
-    target_field = to_field(target, blobs)
+    needs: list[Definition] = []
     try:
-        # Most executions are one call with no context, and need to remember nothing.
-        if client.packing is None and not (call.context or call.key is not None or type(call) is Batch):
-            input, count, context = pack(call.input, borrow=client.is_awaited), 0, None
-        else:
-            input, count, context = _pack_among_others(call, job)
-        visit = None if call.visit is None else pack(call.visit, root="resume value")
+        packed = client.packing.pack(call, runnable, blobs, needs)
     except PackError as failure:
         reraise_interruption(failure)
-        raise cannot_cross(failure, InvalidInputError) from failure.__cause__
-    fields = (
-        target_field,
-        to_field(input, blobs),
-        b"" if context is None else to_field(context, blobs),
-        visit and to_field(visit, blobs),
-        count,
-        call.may_continue,
-        client.execution_id,
-        client.trace_id,
-        call.span and call.span.id,
-        client.carrier,
-    )
-    needs = target.needs + input.needs + (context.needs if context else ()) + (visit.needs if visit else ())
-    return Request(fields, blobs or (), needs, ambient, count or 1, hash(target.data), bool(count or blobs))
+        cls = ConfigurationError if isinstance(failure, TargetError) else InvalidInputError
+        raise cannot_cross(failure, cls) from failure.__cause__
+    span = call.span and call.span.id
+    fields = tuple(packed), call.may_continue, client.execution_id, client.trace_id, span, client.carrier
+    kind, is_bulky = hash(packed.name or packed.target), type(call) is Batch or bool(blobs)
+    return Request(fields, blobs, needs, current_ambient(), len(packed.inputs), kind, is_bulky)
 
 
-def _pack_among_others(call: Call, job: Job) -> tuple[Packed, int, Packed | None]:
-    packing = job.client.packing
-    if packing is None:
-        packing = job.client.packing = _Packing(job.client.is_awaited)
-    if packing.context is not call.context:
-        packing.packed_context = packing.packer.pack(dict(call.context), "context") if call.context else None
-        packing.context = call.context
-    if type(call) is not Batch:
-        return packing.packer.pack(call.input), 0, packing.packed_context
+def packed_initializer(options: Options) -> Initializer | None:
     try:
-        return packing.packer.pack_each(call.input), len(call.input), packing.packed_context
+        return None if options.initializer is None else pack_initializer(options.initializer)
     except PackError as failure:
-        if not failure.index:
-            raise
-        # The items before it run now. It comes first in a later batch, and fails alone.
-        return packing.packer.pack_each(call.input[: failure.index]), failure.index, packing.packed_context
+        raise cannot_cross(failure, ConfigurationError) from None
 
 
 class WireBackend(Backend):
@@ -113,12 +73,20 @@ class WireBackend(Backend):
             return None
         from jido_actors._supervisor.sandbox.border import Border
 
-        return Border(self.options, make_request)
+        return Border(self.options, self._request)
+
+    @functools.cached_property
+    def initializer(self) -> Initializer | None:
+        """As it was at the first call. Raises `ConfigurationError`."""
+        return packed_initializer(self.options)
+
+    def _request(self, job: Job, runnable: Any) -> Request:
+        return make_request(job, runnable, self.initializer)
 
     def submit(self, job: Job, attend: bool) -> None:
         border = self._border
         try:
-            job.request = make_request(job, job.call.target) if border is None else border.request(job)
+            job.request = self._request(job, job.call.target) if border is None else border.request(job)
         except JidoError as error:
             job.end(error)
         else:
@@ -157,4 +125,4 @@ class WireBackend(Backend):
         """What becomes of a value whose class the host has not loaded."""
         if self._border is not None:
             return "refuse"
-        return "plain" if isinstance(job.call.target, (str, Sealed)) else "error"
+        return "plain" if isinstance(job.call.target, (str, Sealed)) else "tuple"

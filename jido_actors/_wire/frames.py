@@ -34,6 +34,8 @@ FROM_WORKER: Final = frozenset({BLOB, VALUE, OUTCOME, FAILURE, PROGRESS, LOG, RE
 # What a frame costs its reader beyond its bytes, so that a flood of empty ones is counted too.
 OVERHEAD: Final = 256
 
+Buffer = bytes | memoryview
+
 # kind, number, hint, payload, blobs
 Frame = tuple[int, int, int, bytes, tuple[io.BytesIO, ...]]
 

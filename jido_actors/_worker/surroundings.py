@@ -8,6 +8,7 @@ import sys
 
 from jido_actors._wire import ambient
 from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.directory import current_directory
 
 
 class Surroundings:
@@ -32,7 +33,7 @@ class Surroundings:
 
 
 def _apply(wanted: Ambient) -> None:
-    if ambient.current_directory() != wanted.directory:
+    if current_directory() != wanted.directory:
         os.chdir(wanted.directory)
     if ambient.raw_environment != wanted.environment:
         for key in ambient.raw_environment.keys() - wanted.environment.keys():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import contextvars
 import functools
 import logging
@@ -12,24 +11,29 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Coroutine, Iterator, Sequence
+import threading
+from collections.abc import Coroutine, Iterator
 from io import BytesIO
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.results import Err, Outcome
 from jido_actors._wire import frames
 from jido_actors._wire.ambient import Ambient
-from jido_actors._wire.code import Library
-from jido_actors._wire.codec import register_type
+from jido_actors._wire.code import PackedCall, PackError, entries
+from jido_actors._wire.code.initializer import claiming_changes
+from jido_actors._wire.code.loader import Loader, LoadError, garbage
+from jido_actors._wire.code.parcels import Received, from_field
+from jido_actors._wire.code.scope import scope
 from jido_actors._wire.errors import encode_error
-from jido_actors._wire.outcomes import encode_outcome, encode_progress
-from jido_actors._wire.requests import from_field
+from jido_actors._wire.outcomes import cannot_cross, encode_outcome, encode_progress
+from jido_actors._wire.registered import inherit
 from jido_actors._worker import signals, stdio
 from jido_actors._worker.control import Settings
 from jido_actors._worker.logs import Forwarder
-from jido_actors._worker.perform import explained, perform
+from jido_actors._worker.perform import as_runnable, explained, perform
 from jido_actors._worker.surroundings import Surroundings
 from jido_actors._worker.uplink import Uplink
 from jido_actors.errors import ActionExecutionError, ConfigurationError, InvalidInputError, JidoError
@@ -38,7 +42,6 @@ if TYPE_CHECKING:
     import asyncio
 
 _LONGEST_HINT = 2**32 - 1
-Loadable = tuple[bytes, Sequence[BytesIO]]
 
 
 class Worker:
@@ -49,11 +52,10 @@ class Worker:
         self._uplink = self._uplink_class(connection, tickets)
         self._settings = settings
         self._failure = failure  # Why this worker cannot start.
-        self._library = Library()
         self._forwarder = Forwarder(functools.partial(self._uplink.send, frames.LOG, 0))
         self._surroundings = Surroundings(self._forwarder)
         self._streams = stdio.Streams()
-        self._new_types: list[Loadable] = []
+        self._settled_tasks = 0  # How many threads and tasks there were once the initializer had run.
         self._running: int | None = None  # The number of the call that may emit.
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -85,27 +87,18 @@ class Worker:
             if kind == frames.CALL:
                 self._call(number, body, iter(blobs))
             elif kind == frames.DEFINE:
-                self._library.define(number, *from_field(body, iter(blobs)))
+                entries.define(number, from_field(body[0], iter(blobs)), body[1])
             elif kind == frames.FORGET:
-                self._library.forget(body)
+                entries.forget(body)
             elif kind == frames.AMBIENT:
-                self._adopt(body, iter(blobs))
+                self._take_on(Ambient(*body))
             else:
                 self._set_up(body, iter(blobs))
         return bool(hint)
 
-    def _adopt(self, fields: list[Any], blobs: Iterator[BytesIO]) -> None:
-        state, *self._new_types = [from_field(field, blobs) for field in fields]
-        self._take_on(Ambient(*self._library.load(*state)))
-
     def _take_on(self, ambient: Ambient) -> None:
         self._surroundings.adopt(ambient)
-
-    def _prepare(self) -> None:
-        self._surroundings.restore()
-        while self._new_types:
-            with contextlib.suppress(Exception):  # What it cannot load, it cannot return either.
-                register_type(*self._library.load(*self._new_types.pop(0)))
+        inherit(ambient.types)
 
     def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
         if self._failure is None and initializer is not None:
@@ -117,42 +110,37 @@ class Worker:
         stdio.flush()
         self._uplink.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
 
-    def _run_initializer(self, initializer: Loadable) -> None:
-        self._prepare()
-        started = self._library.load(*initializer)()
-        if isinstance(started, Coroutine):
-            self._wait(started)
+    def _run_initializer(self, packed: Received) -> None:
+        self._surroundings.restore()
+        initializer = packed.load_copy()
+        with claiming_changes():
+            started = initializer()
+            if isinstance(started, Coroutine):
+                self._wait(started)
+        self._settled_tasks = self._count_tasks()
+
+    def _count_tasks(self) -> int:
+        tasks = 0 if self._loop is None else len(sys.modules["asyncio"].all_tasks(self._loop))
+        return threading.active_count() + tasks
 
     def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
-        fields, size, deadline, limit = body
-        target, input, shared, visit, count, may_continue, execution, trace, span, carrier = fields
-        target, input, shared = from_field(target, blobs), from_field(input, blobs), from_field(shared, blobs)
-        visit = visit and from_field(visit, blobs)
-        library = self._library
-        inputs = None
+        (packed, may_continue, execution, trace, span, carrier), size, deadline, limit = body
+        loader = Loader(PackedCall(*packed), blobs)
         for number in range(first, first + size):
             if not self._uplink.claim(number):
                 return
             began = monotonic()
             self._running = number
             due = deadline if limit is None else min(began + limit, deadline or began + limit)
-            role = "surroundings"
             try:
-                self._prepare()
-                role = "input"
-                if count and inputs is None:
-                    inputs = library.load_each(*input)
-                value = library.load(*input) if inputs is None else next(inputs)
-                role = "context"
-                data = library.load(*shared, copy=bool(count)) if shared[0] else None
+                self._surroundings.restore()
+                is_code_running = bool(scope.kept) and self._count_tasks() > self._settled_tasks
+                target, value, data, visit = loader.load(number - first, is_code_running)
+                runnable = self._runnable(target)
                 emit = functools.partial(self._emit, number)
-                facts = visit and library.load(*visit, copy=bool(count))
-                role = "target"  # Last, since it has the newest values of any globals that they share.
-                runnable = library.load_target(*target)
-                context = Context(data, execution, trace, span, due, emit, facts, carrier)
+                context = Context(data, execution, trace, span, due, emit, visit, carrier)
             except BaseException as failure:
-                cls = InvalidInputError if role in ("input", "context") else ConfigurationError
-                outcome: Outcome = Err(explained(cls, f"the worker cannot load the {role}", failure))
+                outcome: Outcome = Err(_load_failure(failure))
             else:
                 run = contextvars.copy_context().run
                 outcome = run(perform, runnable, value, context, may_continue, self._wait)
@@ -160,8 +148,12 @@ class Worker:
             # What the Action left must not harm the next. The caller does not wait for this.
             signal.alarm(0)
             self._streams.restore()
+            garbage.collect_if_large()
             if not is_success:
                 return
+
+    def _runnable(self, target: Any) -> Runnable | str:
+        return as_runnable(target)
 
     def _answer(self, number: int, outcome: Outcome, began: float) -> bool:
         """Returns whether it was a success."""
@@ -213,6 +205,16 @@ class Worker:
                 if type(ending) is not SystemExit:  # As when `grace` unwinds the Action.
                     raise
         return task.result()
+
+
+def _load_failure(failure: BaseException) -> JidoError:
+    role = "surroundings"
+    if isinstance(failure, LoadError) and failure.__cause__ is not None:
+        role, failure = failure.role, failure.__cause__
+    cls = InvalidInputError if role in ("input", "context") else ConfigurationError
+    if isinstance(failure, PackError):  # The host left a global out, and the initializer did not set it.
+        return cannot_cross(failure, cls)
+    return explained(cls, f"the worker cannot load the {role}", failure)
 
 
 def start_failure(what: str, failure: BaseException) -> JidoError:

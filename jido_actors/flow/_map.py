@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from jido_actors._action.machine import Batch, Call
+from jido_actors._action.machine import Batch, Call, Series
 from jido_actors._action.results import Ok, Outcome
 from jido_actors.errors import JidoError
 from jido_actors.flow._units import Unit, error_of
@@ -30,6 +30,7 @@ class MapUnit(Unit):
         "_left",
         "_quick",
         "_results",
+        "_series",
         "_waiting",
     )
     first_role = "fan_out"
@@ -46,6 +47,7 @@ class MapUnit(Unit):
         self._first = 0  # The first of those, or -1.
         self._quick = 0  # How many single calls in a row were quick.
         self._batch_size = 1
+        self._series = Series()
         self._cuts: dict[Batch, int] = {}  # For a batch that has given items back, how many it kept.
         self.role = "map_item" if self._left else "fan_in"
         run.ready[self] = None
@@ -106,7 +108,8 @@ class MapUnit(Unit):
     def _admit_item(self, run: Scheduler, item: int) -> None:
         self._take(run, item, item + 1)
         self.frame.item, self.frame.index = self._items[item], item
-        self.call(run, self.node.target, item, item_index=item, item_count=len(self._items))
+        call = self.call(run, self.node.target, item, item_index=item, item_count=len(self._items))
+        call.series, call.position = self._series, item
 
     def _admit_batch(self, run: Scheduler, start: int) -> bool:
         # Towards the end, batches shrink, so that every slot has a share of what is left.
@@ -117,7 +120,8 @@ class MapUnit(Unit):
             return False
         self._take(run, start, start + len(inputs))
         target = self.node.target
-        run.issue(Batch(target.action, inputs, run.context_of(target), (self, start)))
+        context = run.context_of(target)
+        run.issue(Batch(target.action, inputs, context, (self, start), series=self._series, position=start))
         return True
 
     def _inputs(self, start: int, stop: int) -> list[Any]:

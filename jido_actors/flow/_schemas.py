@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.numeral import Numeral, with_exact_numbers
+from jido_actors._action.schema_cache import compiled
 from jido_actors._action.targets import Sealed, is_model
 from jido_actors.errors import InvalidExecutionError, InvalidInputError
 from jido_actors.flow._definition import Definition
@@ -54,15 +54,10 @@ def describe_flow(flow: Definition) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _validator(schema: Any) -> Validator:
-    try:
-        # Equal types may still differ, as `int | str` and `str | int` do, so their text counts too.
-        return _shared_validator(schema, repr(schema))
-    except TypeError:  # It cannot be hashed.
-        return _shared_validator.__wrapped__(schema, "")
+    return compiled(_compile, schema)
 
 
-@functools.lru_cache(maxsize=256)
-def _shared_validator(schema: Any, _: str) -> Validator:
+def _compile(schema: Any) -> Validator:
     # Imported here, so that only workers pay for importing pydantic.
     from jido_actors._action.lossless import Use
     from jido_actors._action.validator import Validator

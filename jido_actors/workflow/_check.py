@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jido_actors._action.action import Runnable
+from jido_actors._action.hints import signature_of
 from jido_actors._action.targets import innermost, is_action
 from jido_actors.errors import InvalidGraphError
 from jido_actors.flow._faults import suggestion
@@ -80,7 +81,7 @@ def _code(node: NodeSpec) -> Faults:
 def _takes_state(function: Any, is_undo: bool) -> bool:
     name = context_parameter(function, any_name=is_undo)
     try:
-        inspect.signature(function).bind(*[None] * (2 if name == "" else 1), **({name: None} if name else {}))
+        signature_of(function).bind(*[None] * (2 if name == "" else 1), **({name: None} if name else {}))
     except TypeError:
         return False
     except ValueError:  # It has no signature to go by.

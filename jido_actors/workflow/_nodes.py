@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from types import CoroutineType
@@ -16,9 +15,10 @@ from typing import Any
 
 from jido_actors._action.action import Action
 from jido_actors._action.context import Context
+from jido_actors._action.hints import signature_of
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import Instruction, as_mapping, innermost, is_model
-from jido_actors._wire.code.parcels import ReceivedShared
+from jido_actors._wire.code.stored import ReceivedShared
 from jido_actors._worker.control import for_templates
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._signals import Interrupt
@@ -63,10 +63,7 @@ def interrupt(value: Any = None) -> Any:
 
 
 class FunctionNode(Action[..., Any]):
-    """A function of the state. An undo is one too.
-
-    As an `Action`, it is sent to a worker once and kept there, unless its `function` may have changed.
-    """
+    """A function of the state. An undo is one too."""
 
     def __init__(
         self, name: str, function: Any, output: str | None, channels: frozenset[str], is_undo: bool = False
@@ -227,7 +224,7 @@ def handed_back(node: str, key: str, value: Any) -> InvalidInputError:
 def context_parameter(function: Callable[..., Any], any_name: bool = False) -> str | None:
     """The keyword that takes the `Context`, "" if the second position does, or `None`."""
     with contextlib.suppress(TypeError, ValueError):  # Some builtins have no signature.
-        for position, each in enumerate(inspect.signature(function).parameters.values()):
+        for position, each in enumerate(signature_of(function).parameters.values()):
             is_positional = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
             is_second = position == 1 and is_positional
             is_annotated = each.annotation in (Context, "Context", "jido.Context")
@@ -248,7 +245,7 @@ def declared_keys(schema: Any) -> tuple[str, ...] | None:
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     if any(each.kind == each.VAR_KEYWORD for each in parameters):
         return None
     return tuple(each.name for each in parameters if each.kind != each.VAR_POSITIONAL)

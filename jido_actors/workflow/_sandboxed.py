@@ -14,7 +14,7 @@ from jido_actors._action.machine import Call
 from jido_actors._action.results import Ok
 from jido_actors._action.targets import is_model
 from jido_actors._supervisor.sandbox.terms import Terms
-from jido_actors._wire.codec import registrations
+from jido_actors._wire.codec import functions_for
 from jido_actors._worker.control import for_templates
 from jido_actors._worker.sandbox.unconverted import Unconverted, as_declared
 from jido_actors.errors import ConfigurationError, InvalidInputError
@@ -55,7 +55,7 @@ class _PlainNode(Runnable):
         could_be_directive = (
             isinstance(extra, Directive) or dataclasses.is_dataclass(extra) or is_model(extra)
         )
-        if could_be_directive and all(cls is not type(extra) for cls, _, _ in registrations()):
+        if could_be_directive and not functions_for(type(extra)):
             raise ConfigurationError(
                 f"node {self.name} returned a {type(extra).__name__} in its extras, which would leave the"
                 " sandbox as plain data and reach no handler; call jido.register_type for it",

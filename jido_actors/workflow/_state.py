@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
+from jido_actors._action.isolation import isolate
 from jido_actors._action.shared import Shared, joined
-from jido_actors._wire.code import isolate
 from jido_actors._wire.codec import CodecError, decode, encode
 from jido_actors.workflow._wide import WideState
 

@@ -339,6 +339,13 @@ def test_a_mapping_that_was_read_for_its_keys_is_handed_back_whole():
     assert as_input(Iterable[str], Bag(a=1), lambda x: x) == jido.Ok({"a": 1})
 
 
+def test_a_named_tuple_whose_class_the_host_lacks_arrives_as_a_tuple():
+    def pair() -> tuple[int, int]:
+        return NamedTuple("Pair", [("a", int), ("b", int)])(1, 2)
+
+    assert repr(jido.run(pair)) == "Ok((1, 2))"
+
+
 def test_a_list_for_a_generator_still_becomes_an_iterator():
     assert as_input(Generator[int, None, None], ["1"], next) == jido.Ok(1)
 

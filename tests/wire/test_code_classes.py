@@ -14,13 +14,9 @@ import pydantic
 import pytest
 import typing_extensions
 
-from jido_actors._wire.classes import token_of
-from jido_actors._wire.code import pack, pack_target
-from jido_actors._wire.code.snapshots import snapshot_of
-from tests.wire import test_code_link
-from tests.wire.test_code_link import WorkerError, run_script
+import jido_actors as jido
+from tests.wire.worker import run_script
 
-link = test_code_link.link
 T = TypeVar("T")
 
 
@@ -31,21 +27,7 @@ class Page(pydantic.BaseModel, Generic[T]):
 TextPage = Page[bytes]
 
 
-def test_a_class_is_pickled_once_and_has_one_token(link):
-    class Point(pydantic.BaseModel):
-        x: int
-
-    def use(point):
-        return token_of(type(point)), id(type(point))
-
-    first = link.call(use, point=Point(x=1))
-    link.sent.clear()
-    assert link.call(use, point=Point(x=2)) == first
-    assert first[0] == token_of(Point) is not None
-    assert link.sent == []
-
-
-def test_a_local_model_leaves_the_enclosing_variables_behind(link):
+def test_a_local_model_leaves_the_enclosing_variables_behind(worker):
     lock = threading.Lock()
     limit = 5
 
@@ -72,15 +54,17 @@ def test_a_local_model_leaves_the_enclosing_variables_behind(link):
         return order.model_dump(), order._note
 
     with lock:
-        assert link.call(use, order={"n": 9}) == ({"n": 5, "tags": ["new"], "fee": 1, "twice": 10}, "private")
-    assert pack_target(use) is pack_target(use)
+        assert worker.call(use, order={"n": 9}) == (
+            {"n": 5, "tags": ["new"], "fee": 1, "twice": 10},
+            "private",
+        )
     limit = 7
-    assert link.call(use, order={"n": 9})[0]["n"] == 7
-    with pytest.raises(WorkerError, match="greater than 0"):
-        link.call(use, order={"n": -1})
+    assert worker.call(use, order={"n": 9})[0]["n"] == 7
+    with pytest.raises(jido.errors.JidoError, match="greater than 0"):
+        worker.call(use, order={"n": -1})
 
 
-def test_models_that_refer_to_each_other(link):
+def test_models_that_refer_to_each_other(worker):
     class Team(pydantic.BaseModel):
         people: list["Person"] = []
 
@@ -91,10 +75,10 @@ def test_models_that_refer_to_each_other(link):
         return person.model_dump()
 
     value = {"team": {"people": [{"team": None}]}}
-    assert link.call(use, person=value) == value
+    assert worker.call(use, person=value) == value
 
 
-def test_what_pydantic_and_dataclasses_close_over_is_not_pickled_for_each_call(link):
+def test_what_pydantic_and_dataclasses_close_over(worker):
     class Color(enum.Enum):
         RED = 1
 
@@ -123,11 +107,10 @@ def test_what_pydantic_and_dataclasses_close_over_is_not_pickled_for_each_call(l
         )
 
     item = {"color": 1, "note": {"text": "a"}, "where": "/", "tags": [" a "], "secret": "s"}
-    assert link.call(use, item=item) == ("RED", "a", "Note(text='a')", [1])
-    assert not snapshot_of(Item).has_mutable
+    assert worker.call(use, item=item) == ("RED", "a", "Note(text='a')", [1])
 
 
-def test_generic_models(link):
+def test_generic_models(worker):
     local = TypeVar("local")
 
     class Box(pydantic.BaseModel, Generic[local]):
@@ -142,10 +125,15 @@ def test_generic_models(link):
         )
 
     box = Box[int](item=1)
-    assert link.call(use, box=box, page={"items": [box]}, text=TextPage(items=[])) == (True, True, True, "a")
+    assert worker.call(use, box=box, page={"items": [box]}, text=TextPage(items=[])) == (
+        True,
+        True,
+        True,
+        "a",
+    )
 
 
-def test_class_attributes_are_as_at_the_call(link):
+def test_class_attributes_are_as_at_the_call(worker):
     class Settings:
         level = 1
         seen: ClassVar = []
@@ -161,30 +149,30 @@ def test_class_attributes_are_as_at_the_call(link):
         Settings.method = lambda self: "patched"
         return found
 
-    assert [link.call(use) for _ in range(3)] == [(1, 0, False, "own")] * 3
+    assert [worker.call(use) for _ in range(3)] == [(1, 0, False, "own")] * 3
     Settings.level = 7
     Settings.seen.append(0)
     Settings.method = lambda self: "new"
-    assert link.call(use) == (7, 1, False, "new")
+    assert worker.call(use) == (7, 1, False, "new")
     Settings.added = 1
-    assert link.call(use)[2] is True
+    assert worker.call(use)[2] is True
     del Settings.added
-    assert link.call(use)[2] is False
+    assert worker.call(use)[2] is False
 
 
-def test_an_input_brings_the_current_variables_of_its_methods(link):
+def test_an_input_brings_the_current_variables_of_its_methods(worker):
     rate = 1
 
     class Price:
         def total(self):
             return rate
 
-    assert link.call(lambda price: price.total(), price=Price()) == 1
+    assert worker.call(lambda price: price.total(), price=Price()) == 1
     rate = 2
-    assert link.call(lambda price: price.total(), price=Price()) == 2
+    assert worker.call(lambda price: price.total(), price=Price()) == 2
 
 
-def test_enums(link):
+def test_enums(worker):
     class Planet(enum.Enum):
         EARTH = (5, 6)
         HOME = EARTH
@@ -211,11 +199,11 @@ def test_enums(link):
         assert color is default is Color("red")
         return planet.heavy, repr(mode), mode is Mode.R | Mode.W, list(Color) == ["red"], Day.FIRST.year
 
-    result = link.call(use, planet=Planet.EARTH, mode=Mode(3), color="red")
+    result = worker.call(use, planet=Planet.EARTH, mode=Mode(3), color="red")
     assert result == (True, "<Mode.R|W: 3>", True, True, 2020)
 
 
-def test_records(link):
+def test_records(worker):
     @dataclasses.dataclass(frozen=True, slots=True)
     class Key:
         name: str
@@ -251,12 +239,12 @@ def test_records(link):
             repr(Key("a"))[-13:],
         )
 
-    result = link.call(use, row={"n": "1"}, pair=["1"], shape={"sides": "3"}, keys={Key("a")}, other=old(1))
+    result = worker.call(use, row={"n": "1"}, pair=["1"], shape={"sides": "3"}, keys={Key("a")}, other=old(1))
     row = {"key": {"name": "default"}, "tags": [], "n": 1}
     assert result == (row, (0, 2), {"sides": 3}, {"x": 1}, "Key(name='a')")
 
 
-def test_metaclasses_hooks_and_abstract_classes(link):
+def test_metaclasses_hooks_and_abstract_classes(worker):
     made = []
 
     class Meta(abc.ABCMeta):
@@ -278,7 +266,7 @@ def test_metaclasses_hooks_and_abstract_classes(link):
         def run(self): ...
 
     Base.register(int)
-    assert link.call(lambda: issubclass(int, Base))
+    assert worker.call(lambda: issubclass(int, Base))
 
     class Child(Base, name="child"):
         def run(self):
@@ -291,17 +279,16 @@ def test_metaclasses_hooks_and_abstract_classes(link):
         assert isinstance(Child(), Runs) and type(error) is FailureError
         return Base.plugins["child"]().run(), sorted(Base.__abstractmethods__)
 
-    assert link.call(use, error=FailureError("x")) == ("ran", ["run"])
+    assert worker.call(use, error=FailureError("x")) == ("ran", ["run"])
 
 
-def test_classes_whose_instances_are_globals_of_their_own_methods(link):
+def test_classes_whose_instances_are_globals_of_their_own_methods(worker):
     class Config:
         def is_default(self):
             return self is default
 
     default = Config()
-    assert link.call(lambda: default.is_default())
-    assert len(pack({"x": default}).needs) > 0
+    assert worker.call(lambda: default.is_default())
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the type statement")
@@ -314,7 +301,7 @@ def test_type_parameters_and_aliases(tmp_path):
             item: T
         def use[T](tree: Tree, pair: Pair[int], box: Box[int], other: T):
             return tree, pair, box.item
-        result = link.call(use, tree=["1", ["2"]], pair=["1", 2], box={"item": "3"}, other=0)
+        result = worker.call(use, tree=["1", ["2"]], pair=["1", 2], box={"item": "3"}, other=0)
         assert result == ([1, [2]], (1, 2), 3)
     """
     run_script(tmp_path, script)

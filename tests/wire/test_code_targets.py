@@ -1,5 +1,6 @@
 import concurrent.futures
 import contextlib
+import dataclasses
 import functools
 import gc
 import importlib
@@ -10,28 +11,15 @@ import tracemalloc
 import types
 import weakref
 
+import cloudpickle
 import numpy as np
 import pydantic
 import pytest
 
+import jido_actors as jido
 from jido_actors._action.action import Action, Runnable, action
-from jido_actors._action.targets import Sealed
-from jido_actors._wire.classes import token_of
-from jido_actors._wire.code import PackError, pack, pack_target, seal
-from jido_actors._wire.code.packing import in_order
-from tests.wire import test_code_link
-from tests.wire.test_code_link import Link, WorkerError, run_script
-
-link = test_code_link.link
-
-
-def double(x: int) -> int:
-    return 2 * x
-
-
-@action
-def triple(x: int) -> int:
-    return 3 * x
+from jido_actors.flow import Flow, Map, Step, ref
+from tests.wire.worker import Worker, notebook, run_script
 
 
 class Counter:
@@ -56,24 +44,10 @@ class Service:
         return WHERE
 
 
-def notebook(source, scope=None):
-    scope = {"__name__": "notebook"} if scope is None else scope
-    exec(source, scope)
-    return scope
-
-
-def test_importable_targets_go_by_name(link):
-    for target, expected in [(double, 4), (triple, 6), ("a.b:c", "a.b:c")]:
-        packed = pack_target(target)
-        assert pack_target(target) is packed
-        assert packed.needs == ()
-        assert link.call(target, x="2") == expected
-
-
-def test_importable_code_behind_a_wrapper_uses_the_globals_of_the_worker(link, monkeypatch):
+def test_importable_code_behind_a_wrapper_uses_the_globals_of_the_worker(worker, monkeypatch):
     monkeypatch.setitem(globals(), "WHERE", "as in the host")
-    assert link.call(Service.made) == link.call(Service().method) == "as imported"
-    assert link.call(lambda: WHERE) == "as in the host"
+    assert worker.call(Service.made) == worker.call(Service().method) == "as imported"
+    assert worker.call(lambda: WHERE) == "as in the host"
 
 
 def test_a_module_that_the_path_no_longer_reaches_goes_by_value(tmp_path, monkeypatch):
@@ -82,41 +56,9 @@ def test_a_module_that_the_path_no_longer_reaches_goes_by_value(tmp_path, monkey
     monkeypatch.syspath_prepend("")
     module = importlib.import_module("nearby")
     monkeypatch.setitem(sys.modules, "nearby", sys.modules.pop("nearby"))
-    assert pack_target(module.f).needs == ()
     monkeypatch.chdir("/")
-    with Link() as link:
-        assert link.call(module.f) == 1
-
-
-def test_a_module_that_calls_while_it_is_imported(link, tmp_path, monkeypatch):
-    (tmp_path / "eager.py").write_text("import hook\ndef f(): return 1\nresult = hook.call(f)")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "hook", link)
-    module = importlib.import_module("eager")
-    monkeypatch.setitem(sys.modules, "eager", sys.modules.pop("eager"))
-    assert module.result == 1
-    assert pack_target(module.f).needs == ()
-
-
-def test_a_forked_host_keeps_sentinels_and_shares_no_new_ids(tmp_path):
-    script = """
-        MISSING, RATE = object(), 1
-        def use(mark=MISSING):
-            return mark is MISSING, RATE
-        def fresh_id():
-            return pack(type("New", (), {})).needs[0].id
-        assert link.call(use) == (True, 1)
-        reader, writer = os.pipe()
-        if os.fork() == 0:
-            RATE, first = 2, fresh_id()
-            with Link() as own:
-                os.write(writer, pickle.dumps((own.call(use), first)))
-            os._exit(0)
-        os.close(writer)
-        result, first = pickle.loads(os.read(reader, 1000))
-        assert result == (True, 2) and first != fresh_id()
-    """
-    run_script(tmp_path, script)
+    with Worker() as worker:
+        assert worker.call(module.f) == 1
 
 
 def test_threads_pack_at_once():
@@ -124,67 +66,59 @@ def test_threads_pack_at_once():
         x: int
 
     def work(start):
-        with Link() as link:
-            return [link.call(lambda p, n=n: p.x + n, p=Point(x=n)) for n in range(start, start + 50)]
+        with Worker() as worker:
+            return [worker.call(lambda p, n=n: p.x + n, p=Point(x=n)) for n in range(start, start + 50)]
 
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
         results = [value for values in pool.map(work, (0, 50, 100)) for value in values]
     assert results == list(range(0, 300, 2))
 
 
-def test_a_new_function_that_its_own_closure_reaches(link):
+def test_a_new_function_that_its_own_closure_reaches(worker):
     functions = []
     for _ in range(3):
         functions[:] = [lambda: callable(functions[0])]
-        assert link.call(functions[0]) is True
+        assert worker.call(functions[0]) is True
 
 
 def test_large_closures_do_not_pile_up_in_the_worker():
     def holding(data):
         return lambda: (len(data), tracemalloc.get_traced_memory()[0])
 
-    with Link() as link:
-        link.call(lambda: tracemalloc.start())
+    with Worker() as worker:
+        worker.call(lambda: tracemalloc.start())
         functions = [holding(bytearray(2**20)) for _ in range(20)]
         while functions:
-            size, used = link.call(functions.pop())
+            size, used = worker.call(functions.pop())
     assert size == 2**20
     assert used < 15 * 2**20
 
 
-def test_a_target_gets_a_new_copy_of_its_array_for_each_item(link):
-    def bump(array):
-        array += 1
-        return float(array[0])
-
-    target = pack_target(functools.partial(bump, np.zeros(100_000)))
-    assert link.send(target, pack([{}, {}]), each=True) == [1.0, 1.0]
-
-
-def test_each_call_gets_a_new_copy_of_a_target_with_state(link):
+def test_each_call_gets_a_new_copy_of_a_target_with_state(worker):
     counter = Counter()
     counter.seen.append(0)
     for target in (counter, counter.__call__, functools.partial(counter), Action(counter)):
-        assert [link.call(target, x=1), link.call(target, x=2)] == [[0, 1], [0, 2]]
-        assert pack_target(target) is pack_target(target)
+        assert [worker.call(target, x=1), worker.call(target, x=2)] == [[0, 1], [0, 2]]
     wrapped = Action(counter)
-    link.call(wrapped, x=1)
+    worker.call(wrapped, x=1)
     counter.seen[0] = 9
-    assert link.call(counter, x=1) == link.call(wrapped, x=1) == [9, 1]
+    assert worker.call(counter, x=1) == worker.call(wrapped, x=1) == [9, 1]
 
 
-def test_another_runnable(link):
+def test_another_runnable(worker):
     class Scale(Runnable):
+        name = "scale"
+
         def __init__(self, by):
             self.by = by
 
         def perform(self, input, context):
             return self.by * input["x"]
 
-    assert [link.call(Scale(by), x=2) for by in (3, 4)] == [6, 8]
+    assert [worker.call(Scale(by), x=2) for by in (3, 4)] == [6, 8]
 
 
-def test_closures_are_as_at_the_call(link):
+def test_closures_are_as_at_the_call(worker):
     rate, seen = 2, [0]
 
     def use(x):
@@ -193,18 +127,15 @@ def test_closures_are_as_at_the_call(link):
         rate += 1
         return rate, seen
 
-    assert link.call(use, x=1) == (3, [0, 1])
-    assert link.call(use, x=2) == (3, [0, 2])
-    packed = pack_target(use)
-    assert pack_target(use) is packed
+    assert worker.call(use, x=1) == (3, [0, 1])
+    assert worker.call(use, x=2) == (3, [0, 2])
     seen.append(5)
-    assert link.call(use, x=1) == (3, [0, 5, 1])
+    assert worker.call(use, x=1) == (3, [0, 5, 1])
     rate = 10
-    assert link.call(use, x=1) == (11, [0, 5, 1])
-    assert link.send(packed, pack({"x": 7})) == (3, [0, 7])
+    assert worker.call(use, x=1) == (11, [0, 5, 1])
 
 
-def test_functions_that_share_a_variable_still_do(link):
+def test_functions_that_share_a_variable_still_do(worker):
     count = 0
 
     def bump():
@@ -215,20 +146,20 @@ def test_functions_that_share_a_variable_still_do(link):
         bump()
         return count
 
-    assert [link.call(use), link.call(use)] == [1, 1]
+    assert [worker.call(use), worker.call(use)] == [1, 1]
 
 
-def test_closures_of_one_code_stay_apart(link):
+def test_closures_of_one_code_stay_apart(worker):
     def adder(n):
         return lambda x: x + n
 
     one, two = adder(1), adder(2)
-    assert link.call(lambda f: (one(0), two(0), f(0)), f=adder(3)) == (1, 2, 3)
-    assert [link.call(adder(n), x=0) for n in (1000, 1001, 1002, 1.5)] == [1000, 1001, 1002, 1.5]
-    assert [link.call(lambda x=n: x) for n in range(1000, 1004)] == [1000, 1001, 1002, 1003]
+    assert worker.call(lambda f: (one(0), two(0), f(0)), f=adder(3)) == (1, 2, 3)
+    assert [worker.call(adder(n), x=0) for n in (1000, 1001, 1002, 1.5)] == [1000, 1001, 1002, 1.5]
+    assert [worker.call(lambda x=n: x) for n in range(1000, 1004)] == [1000, 1001, 1002, 1003]
 
 
-def test_globals_are_as_at_the_call(link):
+def test_globals_are_as_at_the_call(worker):
     scope = notebook(
         "LIMIT = 1; TABLE = ALIAS = {}\n"
         "def helper(): return LIMIT\n"
@@ -240,14 +171,14 @@ def test_globals_are_as_at_the_call(link):
         "    return helper(), len(ALIAS), made, max(1, 2)\n"
     )
     use = scope["use"]
-    assert [link.call(use), link.call(use)] == [(2, 1, 0, 2)] * 2
+    assert [worker.call(use), worker.call(use)] == [(2, 1, 0, 2)] * 2
     notebook("LIMIT = 5; TABLE['a'] = 1; max = min", scope)
-    assert link.call(use) == (6, 2, 0, 1)
+    assert worker.call(use) == (6, 2, 0, 1)
     notebook("del max\ndef helper(): return 'new'", scope)
-    assert link.call(use) == ("new", 2, 0, 2)
+    assert worker.call(use) == ("new", 2, 0, 2)
 
 
-def test_defaults_attributes_and_sentinels(link):
+def test_defaults_attributes_and_sentinels(worker):
     missing = object()
 
     def use(seen=[], *, also={}, mark=missing):  # noqa: B006
@@ -257,27 +188,13 @@ def test_defaults_attributes_and_sentinels(link):
         return len(seen), len(also), use.calls, mark is missing
 
     use.calls = 0
-    assert [link.call(use), link.call(use)] == [(1, 1, 1, True)] * 2
+    assert [worker.call(use), worker.call(use)] == [(1, 1, 1, True)] * 2
     use.calls = 5
     use.__defaults__[0].append(0)
-    assert link.call(use) == (2, 1, 6, True)
+    assert worker.call(use) == (2, 1, 6, True)
 
 
-def test_a_large_global_is_sent_again_only_when_it_changes(link):
-    table = list(range(50_000))
-
-    def use():
-        return table.pop()
-
-    assert link.call(use) == 49_999
-    link.sent.clear()
-    assert link.call(use) == 49_999
-    assert link.sent == []
-    table[-1] = -1
-    assert link.call(use) == -1
-
-
-def test_a_cache_stays_warm_across_calls_and_actions(link):
+def test_a_cache_stays_warm_across_calls_and_actions(worker):
     @functools.lru_cache(maxsize=2)
     def client(name):
         return [name]
@@ -285,43 +202,43 @@ def test_a_cache_stays_warm_across_calls_and_actions(link):
     def first():
         client(name="a").append(1)
 
-    link.call(first)
-    link.call(first)
-    assert link.call(lambda: (client(name="a"), client.cache_info().maxsize)) == (["a", 1, 1], 2)
-    assert link.call(client, name="a") == ["a", 1, 1]
+    worker.call(first)
+    worker.call(first)
+    assert worker.call(lambda: (client(name="a"), client.cache_info().maxsize)) == (["a", 1, 1], 2)
+    assert worker.call(client, name="a") == ["a", 1, 1]
 
 
-def test_a_cache_tells_functions_apart(link):
+def test_a_cache_tells_functions_apart(worker):
     apply = functools.cache(lambda f: f())
-    assert [link.call(apply, f=lambda n=n: n) for n in range(4)] == [0, 1, 2, 3]
+    assert [worker.call(apply, f=lambda n=n: n) for n in range(4)] == [0, 1, 2, 3]
 
 
-def test_actions_and_classes_stay_the_same_objects_when_values_change(link):
+def test_classes_stay_the_same_objects_when_values_change(worker):
     class Order(pydantic.BaseModel):
         n: int
 
     rate = 1
+    kept = functools.cache(lambda: [None])
 
     @action
     def price(order: Order):
-        return order.n * rate, id(Order), id(price.schema), type(order) is Order
+        kept().append(Order)
+        return order.n * rate, id(Order), type(order) is Order
 
-    first = link.call(price, order={"n": "2"})
-    link.sent.clear()
+    first = worker.call(price, order={"n": "2"})
     rate = 3
-    assert link.call(price, order=Order(n=2)) == (6, *first[1:3], True)
-    assert sum(link.sent) < 3000
+    assert worker.call(price, order=Order(n=2)) == (6, first[1], True)
 
 
-def test_a_new_signature_gives_a_new_schema(link):
+def test_a_new_signature_gives_a_new_schema(worker):
     def use(x: int):
         return x
 
     for target in (use, Action(use)):
         use.__annotations__["x"] = int
-        assert link.call(target, x="1") == 1
+        assert worker.call(target, x="1") == 1
         use.__annotations__["x"] = str
-        assert link.call(target, x="1") == "1"
+        assert worker.call(target, x="1") == "1"
 
     def typed(kind):
         def use(x: kind | None):
@@ -329,82 +246,10 @@ def test_a_new_signature_gives_a_new_schema(link):
 
         return use
 
-    assert [link.call(typed(kind), x="1") for kind in (int, str, int, str)] == [1, "1", 1, "1"]
+    assert [worker.call(typed(kind), x="1") for kind in (int, str, int, str)] == [1, "1", 1, "1"]
 
 
-def test_new_lambdas_do_not_pile_up_definitions(link):
-    def scale(n):
-        return lambda x: x * n
-
-    link.call(scale(0), x=1)
-    link.sent.clear()
-    assert [link.call(scale(n), x=2) for n in range(50)] == list(range(0, 100, 2))
-    assert link.sent == []
-    assert len({id(packed) for packed in [pack_target(lambda: 1) for _ in range(5)]}) == 1
-
-
-def test_nothing_is_kept_alive():
-    class Thing:
-        """Sent by value."""
-
-        def method(self):
-            return Thing, recursive
-
-    held = Thing()
-    scope = notebook("def f(): return f, value")
-    scope["value"] = held
-
-    @action
-    def recursive():
-        return recursive, held
-
-    packs = [pack_target(recursive), pack_target(scope["f"]), pack({"x": held})]
-    objects = [weakref.ref(obj) for obj in (Thing, held, recursive, recursive.function, scope["f"])]
-    definitions = [weakref.ref(need) for need in in_order(packs[2].needs) if b"Sent by value" in need.data]
-    Thing = held = recursive = scope = packs = None
-    gc.collect()
-    assert [reference() for reference in objects] == [None] * 5
-    assert [reference() for reference in definitions] == [None]
-
-
-def test_a_rebound_value_is_freed_at_once():
-    scope = notebook("def f(): return value")
-    scope["value"] = Counter()
-    reference = weakref.ref(scope["value"])
-    pack_target(scope["f"])
-    scope["value"] = None
-    assert reference() is None
-
-
-def test_forgotten_definitions_can_come_again(link):
-    class Point(pydantic.BaseModel):
-        x: int
-
-    def use(point: Point):
-        return point.x
-
-    for _ in range(3):
-        assert link.call(use, point=Point(x=1)) == 1
-        link.forget(list(link.has))
-        link.call(lambda: gc.collect())
-
-
-def test_an_unpicklable_global_is_named():
-    scope = notebook("def helper(): return STATE\ndef use(): return helper()")
-    scope["STATE"] = {"guard": threading.Lock()}
-    with pytest.raises(PackError, match=r"functools\.cache") as caught:
-        pack_target(scope["use"])
-    assert (caught.value.path, caught.value.type_name) == ("helper's global STATE['guard']", "_thread.lock")
-
-
-def test_tracebacks_keep_file_and_line(link):
-    line = sys._getframe().f_lineno + 2
-    with pytest.raises(WorkerError) as caught:
-        link.call(lambda: 1 / 0)
-    assert f'File "{__file__}", line {line}' in str(caught.value)
-
-
-def test_decorated_and_async_functions(link):
+def test_decorated_and_async_functions(worker):
     @contextlib.contextmanager
     def managed():
         yield 1
@@ -431,43 +276,216 @@ def test_decorated_and_async_functions(link):
     async def other(y: str):
         return y
 
-    assert link.call(use, x="1") == (2, "int", "any", "FIRST_COMPLETED")
-    assert link.call(other, y="1") == "1"
+    assert worker.call(use, x="1") == (2, "int", "any", "FIRST_COMPLETED")
+    assert worker.call(other, y="1") == "1"
 
 
-def test_quoted_annotations_that_name_locals(link):
+def test_quoted_annotations_that_name_locals(worker):
     class Local(pydantic.BaseModel):
         n: int
 
     def plain(item: "Local"):
         return item.n
 
-    assert link.call(plain, item={"n": "1"}) == link.call(Action(plain), item={"n": "1"}) == 1
+    assert worker.call(plain, item={"n": "1"}) == worker.call(Action(plain), item={"n": "1"}) == 1
+
+
+def test_an_unpicklable_global_is_named(worker):
+    scope = notebook("def helper(): return STATE\ndef use(): return helper()")
+    scope["STATE"] = {"guard": threading.Lock()}
+    error = worker.run(scope["use"]).error
+    assert error.type == "configuration_error" and "functools.cache" in error.message
+    assert (error.details["path"], error.details["type"]) == (
+        "helper's global STATE['guard']",
+        "_thread.lock",
+    )
+
+
+def test_tracebacks_keep_file_and_line(worker):
+    line = sys._getframe().f_lineno + 1
+    error = worker.run(lambda: 1 / 0).error
+    assert f'File "{__file__}", line {line}' in str(error.__cause__)
+    assert "error = worker.run(lambda: 1 / 0).error" in str(error.__cause__)
+
+
+def test_a_rebound_value_is_freed_at_once(worker):
+    scope = notebook("def f(): return value.seen")
+    scope["value"] = Counter()
+    reference = weakref.ref(scope["value"])
+    assert worker.call(scope["f"]) == []
+    scope["value"] = None
+    assert reference() is None
+
+
+def test_dropped_classes_and_caches_are_freed_in_both_processes(worker):
+    def request(n):
+        @dataclasses.dataclass
+        class Dropped:
+            n: int
+
+        class DroppedModel(pydantic.BaseModel):
+            row: Dropped
+
+        @functools.cache
+        def cached():
+            return Dropped(0)
+
+        def use(model: DroppedModel) -> DroppedModel:
+            return DroppedModel(row=Dropped(model.row.n + cached().n))
+
+        assert worker.call(use, model={"row": {"n": n}}).row.n == n
+        return weakref.ref(Dropped)
+
+    def alive():
+        gc.collect()
+        return sum(isinstance(each, type) and each.__name__ == "Dropped" for each in gc.get_objects())
+
+    references = [request(n) for n in range(10)]
+    gc.collect()
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 10
+    worker.call(gc.collect)
+    assert worker.call(alive) == 0
+
+
+def test_a_map_item_gets_its_own_copy_of_the_target_and_shares_classes_with_it(worker):
+    @dataclasses.dataclass
+    class Item:
+        n: int
+
+    array, seen = np.zeros(100_000), []
+
+    def bump(item):
+        array[0] += 1
+        seen.append(item)
+        return float(array[0]), len(seen), type(item) is Item and item.n
+
+    flow = Flow("f", [Map("m", bump, {"item": ref.item}, over=ref.input["items"])], output=ref.result["m"])
+    assert worker.call(flow, items=list(map(Item, range(100)))) == [(1.0, 1, n) for n in range(100)]
+
+
+def test_a_map_pickles_its_target_once(worker):
+    pickled = []
+
+    class Counted:
+        def __reduce__(self):
+            pickled.append(1)
+            return int, ()
+
+    zero = Counted()
+    items = Map("m", lambda n: n + zero, {"n": ref.item}, over=list(range(500)))
+    assert worker.call(Flow("f", [items], output=ref.result["m"])) == list(range(500))
+    assert pickled == [1]
+
+
+def test_code_that_a_worker_hands_on_runs_in_another_with_the_hosts_classes():
+    class Order(pydantic.BaseModel):
+        n: int
+
+    def hand_over(rate):
+        big = bytes(100_000)
+
+        def later(order: Order) -> Order:
+            return Order(n=order.n * rate + len(big))
+
+        return jido.Continue(later, {"order": Order(n=2)})
+
+    with Worker(max_calls_per_worker=1) as worker:
+        assert worker.call(hand_over, rate=3) == Order(n=100_006)
+
+
+def test_what_cannot_be_loaded_fails_only_its_call(worker):
+    class Bomb:
+        def __reduce__(self):
+            return int, ("boom",)
+
+    bomb = Bomb()
+    assert "cannot load the target: ValueError" in worker.run(lambda: bomb).error.message
+    assert "cannot load the input: ValueError" in worker.run(lambda x: x, x=bomb).error.message
+    failed = jido.run(lambda: 1, context={"x": bomb}, supervisor=worker.supervisor)
+    assert "cannot load the context: ValueError" in failed.error.message
+    assert worker.call(lambda: 1) == 1
+
+
+def test_a_module_that_calls_while_it_is_imported(worker, tmp_path, monkeypatch):
+    (tmp_path / "eager.py").write_text("import hook\ndef f(): return 1\nresult = hook.call(f)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "hook", worker)
+    assert importlib.import_module("eager").result == 1
+    del sys.modules["eager"]
+
+
+def test_a_module_that_is_registered_with_cloudpickle_goes_by_value(worker, tmp_path, monkeypatch):
+    (tmp_path / "chosen").mkdir()
+    (tmp_path / "chosen/__init__.py").write_text("OTHER = 'whole'")
+    (tmp_path / "chosen/rates.py").write_text(
+        "RATE = 1\ndef rate():\n    from chosen import OTHER\n    return RATE, OTHER"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    rates, package = importlib.import_module("chosen.rates"), sys.modules["chosen"]
+    rates.RATE = 2
+    assert worker.call(rates.rate) == (1, "whole")
+    cloudpickle.register_pickle_by_value(package)
+    try:
+        assert worker.call(rates.rate) == worker.call(lambda: package.rates.rate()) == (2, "whole")
+    finally:
+        cloudpickle.unregister_pickle_by_value(package)
+    assert worker.call(rates.rate) == (1, "whole")
+    del sys.modules["chosen"], sys.modules["chosen.rates"]
+
+
+def test_a_builtin_with_no_signature_takes_any_keywords(worker):
+    assert worker.call({"a": 1}.copy) == {"a": 1}
+
+
+def test_a_default_that_can_only_be_given_by_position_is_the_functions_own(worker):
+    def with_default(items):
+        def use(seen=items, n=0, /):
+            seen.append(n)
+            return seen
+
+        return use
+
+    assert [worker.call(with_default([n]), n=5) for n in (1, 1, 2)] == [[1, 5], [1, 5], [2, 5]]
+
+
+def test_a_validator_in_an_annotation_reads_the_present_globals(worker):
+    scope = notebook(
+        """
+        import typing, pydantic
+        def use(n: typing.Annotated[int, pydantic.AfterValidator(lambda n: n * RATE)]): return n
+        class Scaled(pydantic.BaseModel):
+            n: typing.Annotated[int, pydantic.AfterValidator(lambda n: n * RATE)]
+        """
+    )
+    flow = Flow("f", [Step("s", lambda: 0)], output=ref.input["n"], input_schema=scope["Scaled"])
+    for scope["RATE"] in (2, 3):
+        assert worker.call(scope["use"], n=1) == worker.call(flow, n=1) == scope["RATE"]
 
 
 PLUGIN = "RATE = 2\nclass Box: pass\ndef scale(x): return x * RATE\n"
 
 
 @pytest.mark.parametrize("name", ["unfindable", "colorsys", "tests.unfindable", "nowhere.plugin"])
-def test_a_module_that_cannot_be_imported_goes_by_value(link, tmp_path, monkeypatch, name):
+def test_a_module_that_cannot_be_imported_goes_by_value(worker, tmp_path, monkeypatch, name):
     (tmp_path / "file.py").write_text(PLUGIN)
     spec = importlib.util.spec_from_file_location(name, tmp_path / "file.py")
     module = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, name, module)
     spec.loader.exec_module(module)
-    assert link.call(module.scale, x=2) == 4
+    assert worker.call(module.scale, x=2) == 4
     module.RATE = 3
-    assert link.call(lambda box: (module.scale(2), type(box) is module.Box), box=module.Box()) == (6, True)
+    assert worker.call(lambda box: (module.scale(2), type(box) is module.Box), box=module.Box()) == (6, True)
 
 
-def test_a_module_made_by_hand(link, monkeypatch):
+def test_a_module_made_by_hand(worker, monkeypatch):
     module = types.ModuleType("by_hand")
     monkeypatch.setitem(sys.modules, "by_hand", module)
     exec(PLUGIN, vars(module))
-    assert link.call(module.scale, x=2) == 4
+    assert worker.call(module.scale, x=2) == 4
 
 
-def test_a_reloaded_module_runs_as_last_defined(link, tmp_path, monkeypatch):
+def test_a_reloaded_module_runs_as_last_defined(worker, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "edited.py").write_text("def f(): return 1")
     module = importlib.import_module("edited")
@@ -476,31 +494,10 @@ def test_a_reloaded_module_runs_as_last_defined(link, tmp_path, monkeypatch):
     def indirect():
         return module.f()
 
-    assert link.call(module.f) == link.call(indirect) == 1
+    assert worker.call(module.f) == worker.call(indirect) == 1
     (tmp_path / "edited.py").write_text("def f(): return 22")
     importlib.reload(module)
-    assert link.call(module.f) == link.call(indirect) == 22
-
-
-def test_sealed_code_runs_in_any_worker_and_keeps_tokens(link):
-    class Order(pydantic.BaseModel):
-        n: int
-
-    def hand_over(rate):
-        def later(order: Order):
-            return order.n * rate, token_of(Order), type(order) is Order
-
-        return seal(later)
-
-    sealed = Sealed("later", link.call(hand_over, rate=3))
-    expected = (6, token_of(Order), True)
-    assert link.call(sealed, order=Order(n=2)) == expected
-    with Link() as other:
-        assert other.call(sealed, order={"n": 2}) == other.call(sealed, order=Order(n=2)) == expected
-        assert other.call(Sealed("double", seal(double)), x=1) == 2
-        assert other.call(Sealed("text", seal("a:b"))) == "a:b"
-        big = functools.partial(lambda data: len(data), bytes(100_000))
-        assert other.call(Sealed("big", seal(big))) == 100_000
+    assert worker.call(module.f) == worker.call(indirect) == 22
 
 
 @pytest.mark.parametrize("future", [False, True])
@@ -511,8 +508,7 @@ def test_a_script(tmp_path, future):
         from decimal import Decimal
         from typing import Literal
         import pydantic
-        from jido_actors._action.action import action
-        from jido_actors._wire.classes import token_of
+        from jido_actors import action
 
         lock = threading.Lock()
         UserId = typing.NewType("UserId", int)
@@ -549,27 +545,28 @@ def test_a_script(tmp_path, future):
                 return list(pool.map(square, [1, 2]))
 
         def nested():
-            with Link() as inner:
-                return inner.call(lambda: (token_of(Order), square(1)))
+            with Worker() as inner:
+                return inner.call(lambda: (Order(lines=[]), square(1)))
 
         line = {"price": "1.5", "size": "s"}
         order = {"lines": [line], "later": {"user": "1"}}
-        assert link.call(total, order=order, line=line) == 4
+        assert worker.call(total, order=order, line=line) == 4
         RATE = 4
-        assert link.call(total, order=Order(**order), line=Line(Decimal(1), Size.S)) == 6
-        assert link.call(lambda: len(client())) == 2
-        assert link.call(pooled) == [4, 16]
-        assert link.call(nested) == (token_of(Order), 4)
+        assert worker.call(total, order=Order(**order), line=Line(Decimal(1), Size.S)) == 6
+        assert worker.call(lambda: len(client())) == 2
+        assert worker.call(pooled) == [4, 16]
         def square(x):
             return -x
-        assert link.call(pooled) == [-1, -2]
+        assert worker.call(pooled) == [-1, -2]
+
+        assert worker.call(nested) == (Order(lines=[]), -1)
 
         old = square
         def both(f):
             return f(2), square(2)
-        assert link.call(both, f=old) == (-2, -2)
+        assert worker.call(both, f=old) == (-2, -2)
         def square(x):
             return 0
-        assert link.call(both, f=old) == (-2, 0)
+        assert worker.call(both, f=old) == (-2, 0)
     """
     run_script(tmp_path, script, future)

@@ -1,7 +1,7 @@
 import collections
 import dataclasses
 import gc
-import io
+import multiprocessing
 import queue
 import sqlite3
 import threading
@@ -15,21 +15,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import jido_actors as jido
+from jido_actors._action.isolation import isolate
 from jido_actors._action.shared import Shared
-from jido_actors._wire.code import Library, Packer, PackError, isolate, pack, pack_target
-from tests.wire import test_code_link
+from jido_actors._wire.code.sharing import SharedValues
+from jido_actors.flow import Flow, Map, ref
+from tests.support import pause
 
-link = test_code_link.link
 LARGE = 64 * 1024
 
 
 def echo(**input):
     return input
-
-
-def grow(items, **_):
-    items.append(0)
-    return len(items)
 
 
 def opened(entry):
@@ -51,15 +48,36 @@ sizes = st.sampled_from([0, 3, LARGE - 9, LARGE - 1, LARGE, LARGE + 1])
 payloads = st.builds(lambda make, size: make(size), st.sampled_from([bytes, bytearray, "B".__mul__]), sizes)
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+def each(target, over, **input):
+    items = Map("m", target, {"item": ref.item, **input}, over=over, on_error="collect_errors")
+    return Flow("each", [items], output=ref.result["m"])
+
+
+def values(results):
+    return [result["value"] for result in results]
+
+
+class Counted:
+    """It counts how often it is pickled, and loads as a list."""
+
+    def __init__(self, items):
+        self.items, self.times = items, 0
+
+    def __reduce__(self):
+        self.times += 1
+        return list, (self.items,)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(payloads | st.lists(payloads | sizes | st.builds(lambda n: list(range(n // 3)), sizes), max_size=5))
-def test_payloads_of_any_size_and_order_survive(value):
-    packed = pack(value)
-    loaded = Library().load(packed.data, list(map(io.BytesIO, packed.buffers)))
-    assert repr(loaded) == repr(value)
+def test_payloads_of_any_size_and_order_survive(worker, value):
+    assert repr(worker.call(echo, value=value)["value"]) == repr(value)
+    assert repr(worker.call(lambda other: (value, other), other=[value, bytes(LARGE)])) == repr(
+        (value, [value, bytes(LARGE)])
+    )
 
 
-def test_large_bytes_and_arrays_are_buffers(link):
+def test_large_bytes_and_arrays(worker):
     blob, array = bytes(range(256)) * 256, np.arange(20_000.0).reshape(100, 200)
     value = {
         "deep": [{"blob": blob}],
@@ -68,22 +86,22 @@ def test_large_bytes_and_arrays_are_buffers(link):
         "columns": array.T,
         "odd": array[:, ::2],
     }
-    packed = pack(value)
-    assert packed.buffers[0] is blob
-    assert len(packed.data) < 1000
-    result = link.send(pack_target(echo), packed)
+    result = worker.call(echo, **value)
     assert result["deep"][0]["blob"] == result["again"] == blob
     assert all(np.array_equal(result[key], value[key]) for key in ("array", "columns", "odd"))
-    assert link.call(lambda array: array.flags.writeable, array=array)
+    assert worker.call(lambda array: array.flags.writeable, array=array)
 
 
-def test_mutable_buffers_are_copied_unless_borrowed(link):
+def test_an_asynchronous_call_copies_its_buffers(worker, gate):
     value = {"array": np.zeros(LARGE), "raw": bytearray(LARGE)}
-    copied, borrowed = pack(value), pack(value, borrow=True)
+    first = jido.run_async(pause, {"path": gate.path}, supervisor=worker.supervisor)
+    visitor = gate.arrival()
+    queued = jido.run_async(echo, value, supervisor=worker.supervisor)
     value["array"][0] = value["raw"][0] = 1
-    result = link.send(pack_target(echo), copied)
+    visitor.release()
+    result = jido.wait(queued, None).unwrap()
     assert (result["array"][0], result["raw"][0]) == (0, 0)
-    assert np.shares_memory(np.frombuffer(borrowed.buffers[0]), value["array"])
+    assert jido.wait(first)
 
 
 @pytest.mark.parametrize(
@@ -94,16 +112,107 @@ def test_mutable_buffers_are_copied_unless_borrowed(link):
         ({"entry": Shared([threading.Lock()])}, "state[0]", "_thread.lock"),
     ],
 )
-def test_a_fault_names_its_path_and_type(value, path, type_name):
-    value["self"] = value
-    with pytest.raises(PackError) as caught:
-        pack(value, root="context")
-    assert (caught.value.path, caught.value.type_name) == (path, type_name)
-    assert path in str(caught.value)
-    assert Library().load(pack({"a": 1}).data) == {"a": 1}
+def test_a_fault_names_its_path_and_type(worker, value, path, type_name):
+    error = jido.run(echo, context=value, supervisor=worker.supervisor).error
+    assert (error.type, error.details["path"], error.details["type"]) == ("validation_error", path, type_name)
+    assert path in error.message
 
 
-def test_models_keep_their_whole_state(link):
+def test_deep_nesting_is_refused(worker):
+    value = []
+    for _ in range(100_000):
+        value = [value]
+    assert "nested too deeply" in worker.run(echo, value=value).error.message
+
+
+def test_a_call_keeps_its_input_no_longer_than_it_runs(worker):
+    row = Row([])
+    reference = weakref.ref(row)
+    assert worker.call(lambda row: row.cells, row=row) == []
+    del row
+    assert reference() is None
+
+
+def test_a_large_value_of_many_calls_is_pickled_a_few_times_and_each_gets_a_copy(worker):
+    def grow(item, items, array):
+        items.append(item)
+        array += 1
+        return len(items), float(array[0])
+
+    shared = Counted(list(range(20_000)))
+    flow = each(grow, list(range(200)), items=ref.input["items"], array=ref.input["array"])
+    assert values(worker.call(flow, items=shared, array=np.zeros(LARGE))) == [(20_001, 1.0)] * 200
+    assert shared.times == 2  # The first showed that it is large.
+
+
+def test_a_long_chain_of_large_values_holds_bounded_memory():
+    shared, constant = SharedValues(borrow=False), bytes(2**20)
+    inputs = (shared.lean({"new": bytes(4 * 2**20), "constant": constant}) for _ in range(100))
+    definitions = {
+        each.definition.id: weakref.ref(each.definition) for lean in inputs for each in lean.values()
+    }
+    assert len(definitions) == 101
+    assert sum(reference().packed.size for reference in definitions.values() if reference()) < 40 * 2**20
+
+
+def test_the_items_of_a_map_share_nothing_mutable(worker):
+    def grow(item):
+        item.append(0)
+        return len(item)
+
+    assert values(worker.call(each(grow, ref.input["items"]), items=[[]] * 300)) == [1] * 300
+
+
+def test_a_map_whose_items_hold_code_and_buffers(worker):
+    seen = []
+    items = [(lambda: seen.append(1) or len(seen), bytes(n % 3 * LARGE)) for n in range(120)]
+    flow = each(lambda item: (item[0](), len(item[1])), ref.input["items"])
+    assert values(worker.call(flow, items=items)) == [(1, n % 3 * LARGE) for n in range(120)]
+
+
+def test_an_item_that_cannot_be_sent_fails_alone(worker):
+    lock = threading.Lock()
+    items = [*range(200), lock, *range(100), lambda: lock, *range(100)]
+    results = worker.call(each(lambda item: item, ref.input["items"]), items=items)
+    assert [n for n, result in enumerate(results) if result["status"] == "error"] == [200, 301]
+
+
+def test_a_managers_proxies_are_input(worker):
+    def use(queue, table):
+        queue.put(1)
+        table["inner"].append(2)
+
+    with multiprocessing.get_context("spawn").Manager() as manager:
+        queue, inner = manager.Queue(), manager.list()
+        worker.call(use, queue=queue, table=manager.dict(inner=inner))
+        assert (queue.get(), list(inner)) == (1, [2])
+
+
+def test_a_shared_value_is_pickled_once_and_opened_only_on_demand(worker):
+    class Bomb:
+        def __reduce__(self):
+            return int, ("boom",)
+
+    assert worker.call(lambda entry: 1, entry=Shared([Bomb()])) == 1
+    counted = Counted([1, 2])
+    entry = Shared([counted])
+    assert worker.call(lambda entry: (entry.open()[0].pop(), entry.open()[0].pop()), entry=entry) == (2, 2)
+    assert worker.call(opened, entry=Shared([3], base=entry)) == [[1, 2], 3]
+    assert counted.times == 1
+
+
+def test_a_long_shared_chain_does_not_recurse(worker):
+    entry = Shared([0])
+    for n in range(1, 10_000):
+        entry = Shared([n], base=entry)
+    assert worker.call(opened, entry=entry) == entry.open() == list(range(10_000))
+    reference = weakref.ref(entry.packed.definition)
+    del entry
+    gc.collect()
+    assert reference() is None
+
+
+def test_models_keep_their_whole_state(worker):
     class Node(pydantic.BaseModel):
         name: str
         next: object = None
@@ -121,79 +230,8 @@ def test_models_keep_their_whole_state(link):
         partly.name = "assigned"
         return ring.next is ring, ring.model_fields_set, partly.model_fields_set, custom.name, noted
 
-    result = link.call(use, ring=ring, partly=Node(name="a"), custom=Custom(name="b"), noted=noted)
+    result = worker.call(use, ring=ring, partly=Node(name="a"), custom=Custom(name="b"), noted=noted)
     assert result == (True, {"name", "next"}, {"name"}, "own", noted)
-
-
-def test_deep_nesting_is_a_pack_error():
-    value = []
-    for _ in range(100_000):
-        value = [value]
-    with pytest.raises(PackError, match="nested too deeply"):
-        pack(value)
-
-
-def test_pack_keeps_nothing_alive():
-    row = Row([])
-    reference = weakref.ref(row)
-    pack({"row": row})
-    del row
-    assert reference() is None
-
-
-@pytest.mark.parametrize("items", [list(range(20_000)), [0, "x" * 20_000]])
-def test_a_packer_sends_a_shared_value_once_and_each_call_gets_a_copy(link, items):
-    packer, target = Packer(), pack_target(grow)
-    link.sent.clear()
-    packs = [packer.pack({"items": items, "n": n}) for n in range(4)]
-    assert [link.send(target, packed) for packed in packs] == [len(items) + 1] * 4
-    batch = packer.pack_each([{"items": items, "n": n} for n in range(3)])
-    assert link.send(target, batch, each=True) == [len(items) + 1] * 3
-    assert len(link.sent) == 1
-    assert max(len(packed.data) for packed in [*packs[1:], batch]) < 1000
-
-
-def test_each_call_gets_its_own_shared_array(link):
-    def bump(array):
-        array += 1
-        return float(array[0])
-
-    batch = Packer().pack_each([{"array": np.zeros(LARGE)}] * 3)
-    assert link.send(pack_target(bump), batch, each=True) == [1.0] * 3
-
-
-def test_a_long_chain_of_large_values_holds_bounded_memory():
-    packer, constant = Packer(), bytes(2**20)
-    packs = (packer.pack({"new": bytes(4 * 2**20), "constant": constant}) for _ in range(100))
-    definitions = {need.id: weakref.ref(need) for packed in packs for need in packed.needs}
-    assert len(definitions) == 101
-    assert sum(reference().size for reference in definitions.values() if reference()) < 40 * 2**20
-
-
-def test_the_items_of_a_batch_share_nothing_mutable(link):
-    items, flat, target = [], {"n": 1}, pack_target(grow)
-    assert link.send(target, Packer().pack_each([{"items": items}] * 3), each=True) == [1, 1, 1]
-    first, second = Library().load_each(Packer().pack_each([flat, flat]).data)
-    assert first == second == flat
-    assert first is not second
-    assert list(Library().load_each(Packer().pack_each([]).data)) == []
-
-
-def test_a_batch_with_code_and_buffers(link):
-    seen = []
-    inputs = [{"f": lambda: seen.append(1) or len(seen), "data": [0, bytes(n * LARGE)]} for n in range(3)]
-    results = link.send(
-        pack_target(lambda f, data: (f(), len(data[1]))), Packer().pack_each(inputs), each=True
-    )
-    assert results == [(1, 0), (1, LARGE), (1, 2 * LARGE)]
-
-
-def test_a_fault_in_a_batch_has_its_index():
-    lock = threading.Lock()
-    for bad in (lock, lambda: lock):
-        with pytest.raises(PackError) as caught:
-            Packer().pack_each([{"x": 1}, {"x": 2}, {"x": bad}])
-        assert caught.value.index == 2
 
 
 @pytest.mark.parametrize(
@@ -207,40 +245,14 @@ def test_a_fault_in_a_batch_has_its_index():
         ({1}, {2}, {1, 2}),
     ],
 )
-def test_a_shared_tail_joins_its_base(link, base, tail, whole):
+def test_a_shared_tail_joins_its_base(worker, base, tail, whole):
     first = Shared(base)
     second = Shared(tail, base=first)
-    assert link.call(opened, entry=second) == second.open() == whole
+    assert worker.call(opened, entry=second) == second.open() == whole
     assert first.open() is base != whole
 
 
-def test_a_shared_value_is_sent_once_and_opened_only_on_demand(link):
-    class Bomb:
-        def __reduce__(self):
-            return int, ("boom",)
-
-    assert link.call(lambda entry: 1, entry=Shared([Bomb()])) == 1
-    entry = Shared(list(range(10_000)))
-    link.call(opened, entry=entry)
-    assert link.call(lambda entry: (entry.open().pop(), entry.open().pop()), entry=entry) == (9999, 9999)
-    link.sent.clear()
-    assert link.call(opened, entry=Shared([-1], base=entry))[-2:] == [9999, -1]
-    assert sum(link.sent) < 100
-
-
-def test_a_long_shared_chain_does_not_recurse(link):
-    entry = Shared([0])
-    for n in range(1, 10_000):
-        entry = Shared([n], base=entry)
-    assert link.call(opened, entry=entry) == entry.open() == list(range(10_000))
-    assert len(pack(entry).needs) == 1
-    reference = weakref.ref(pack(entry).needs[0])
-    del entry
-    gc.collect()
-    assert reference() is None
-
-
-def test_code_in_a_shared_value_is_as_at_the_call(link):
+def test_code_in_a_shared_value_is_as_at_the_call(worker):
     rate = 1
 
     class Price:
@@ -248,9 +260,9 @@ def test_code_in_a_shared_value_is_as_at_the_call(link):
             return rate
 
     entry = Shared([], base=Shared([Price()]))
-    assert link.call(lambda entry: entry.open()[0].total(), entry=entry) == 1
+    assert worker.call(lambda entry: entry.open()[0].total(), entry=entry) == 1
     rate = 2
-    assert link.call(lambda entry: entry.open()[0].total(), entry=entry) == 2
+    assert worker.call(lambda entry: entry.open()[0].total(), entry=entry) == 2
 
 
 def test_isolate_copies_data():

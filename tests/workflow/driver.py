@@ -5,9 +5,9 @@ import contextvars
 import random
 
 from jido_actors._action.context import Context
+from jido_actors._action.isolation import isolate
 from jido_actors._action.machine import Call, Deadline, Finish, Post, Timer
 from jido_actors._action.results import Err
-from jido_actors._wire.code import isolate
 from jido_actors._wire.outcomes import decode_outcome, encode_outcome
 from jido_actors._worker.perform import perform
 from jido_actors.errors import ActionTimeoutError

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 import jido_actors as jido
-from jido_actors._wire.code import pack
+from jido_actors._wire.code.stored import CallPickler
 from jido_actors.errors import InvalidInputError
 from jido_actors.workflow import END, START, Graph, Interrupt, MemorySaver, interrupt
 from jido_actors.workflow._state import changed, value_of, values_of
@@ -148,12 +148,12 @@ def test_states_of_any_width_match_dicts_and_never_change():
 
 
 def sent_for(state, known):
-    packed = pack(state)
-    size, needs = len(packed.data), list(packed.needs)
+    pickler = CallPickler()
+    size, needs = pickler.pack(state).size, list(pickler.session.needs)
     for need in needs:
         if need not in known:
             known.add(need)
-            size += need.size
+            size += need.packed.size
             needs += need.needs
     return size
 

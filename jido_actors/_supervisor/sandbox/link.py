@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import io
 import os
-from collections.abc import Iterable
-from typing import Any
 
 from jido_actors._supervisor.briefing import Briefing
 from jido_actors._supervisor.guarded import ANSWERS, GuardedLink
 from jido_actors._supervisor.sandbox.policy import Sandbox
 from jido_actors._wire import frames
-from jido_actors._wire.code import Definition, Library, Packed, pack
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Initializer
 from jido_actors._wire.frames import Frame, FrameError
 
 
@@ -23,17 +20,10 @@ class _Discreet(Briefing):
         super().__init__()
         self._sandbox = sandbox
 
-    def _brief(self, ambient: tuple[Packed, ...], needs: Iterable[Definition], out: list[Any]) -> None:
-        super()._brief(_without_secrets(ambient, self._sandbox), needs, out)
-
-
-@functools.lru_cache(maxsize=8)
-def _without_secrets(ambient: tuple[Packed, ...], sandbox: Sandbox) -> tuple[Packed, ...]:
-    state, *types = ambient
-    directory, _, path, *rest = Library().load(state.data, [io.BytesIO(each) for each in state.buffers])
-    environment = {os.fsencode(name): os.fsencode(text) for name, text in sandbox.env.items()}
-    path = [os.path.normpath(os.path.join(directory, entry)) for entry in path if isinstance(entry, str)]
-    return pack((directory, environment, path, *rest)), *types
+    def _as_told(self, ambient: Ambient) -> Ambient:
+        environment = {os.fsencode(name): os.fsencode(text) for name, text in self._sandbox.env.items()}
+        path = [os.path.normpath(os.path.join(ambient.directory, entry)) for entry in ambient.path]
+        return ambient._replace(environment=environment, path=path)
 
 
 class SandboxLink(GuardedLink):
@@ -41,7 +31,7 @@ class SandboxLink(GuardedLink):
     _answer: Frame | None = None
     _has_exited = False
 
-    def set_up(self, initializer: Packed | None, ambient: tuple[Packed, ...]) -> None:
+    def set_up(self, initializer: Initializer | None, ambient: Ambient) -> None:
         assert self._options.sandbox is not None
         self._briefing = _Discreet(self._options.sandbox)
         super().set_up(initializer, ambient)

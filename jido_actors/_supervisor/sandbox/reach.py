@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-import types
 from typing import Any
 
 from jido_actors._action.action import Runnable
 from jido_actors._action.targets import Sealed, is_action
-from jido_actors._wire.code.kinds import CODE_TYPES, kind_of
-from jido_actors._wire.code.pickler import CodePickler
+from jido_actors._wire.code.importable import imported
+from jido_actors._wire.code.pickler import Pickler
 
 Reach = frozenset[str]  # Names of top-level packages.
 
@@ -41,27 +40,20 @@ def reach_of(target: Any) -> Reach:
     return _Tracer().packages_of(target)
 
 
-class _Tracer(CodePickler):
+class _Tracer(Pickler):
     """Notes the packages that a worker must import in order to load something."""
 
     def packages_of(self, target: Any) -> Reach:
         self._modules: set[str] = set()
-        self.dump(target)
-        traced: set[int] = set()
-        while untraced := self.code.keys() - traced:
-            traced |= untraced
-            for code in [self.code[key] for key in untraced]:
-                kind = kind_of(code)
-                self.dump([kind.shell(code), kind.body(code), kind.bindings(code)])
+        self.session.within_code = True
+        self.pack(target)
         packages = {module.partition(".")[0] for module in self._modules}
         return frozenset(packages - sys.stdlib_module_names - {"__main__"})
 
     def reducer_override(self, obj: Any) -> Any:
         reduction = super().reducer_override(obj)
-        if id(obj) not in self.code and (
-            isinstance(obj, CODE_TYPES) or isinstance(reduction, str) or callable(obj)
-        ):
-            module = obj.__name__ if isinstance(obj, types.ModuleType) else getattr(obj, "__module__", None)
-            if isinstance(module, str):
-                self._modules.add(module)
+        if type(reduction) is tuple and reduction[0] is imported:
+            self._modules.add(reduction[1][0])
+        elif isinstance(reduction, str) or (reduction is NotImplemented and callable(obj)):
+            self._modules.add(str(getattr(obj, "__module__", "builtins")))
         return reduction

@@ -1,21 +1,27 @@
-"""How code, input and context travel down to a worker.
+"""How code, input and context travel down to a worker: by cloudpickle, afresh for each call.
 
-Code that a worker can import goes by name. Any other function, class, Action, cache wrapper or module goes
-by value, in three parts that change at different rates:
+Code that a worker can import goes by name. Any other goes by value, with the globals that it names. Nothing
+that was loaded for one call serves the next, with these exceptions:
 
-    part       holds                                    in the worker
-    shell      identity: an empty function or class     made once, then found by its key
-    body       signature, methods, validators           a `Definition`, applied when it changes
-    bindings   globals, cells and data attributes       put back before every call
+    a class             stays the same object, and has its attributes replaced        `classes`
+    a cache wrapper     keeps what the worker has put in it                           `functions`
+    a global            that the initializer assigned or changed is the worker's      `initializer`
 
-A constant binding is checked by identity and pickled when it changes. Any other is pickled for every call.
+Two kinds of value are not copied as they are: see `singletons` and `generators`.
 """
 
 from jido_actors._wire.code.faults import PackError
-from jido_actors._wire.code.isolation import isolate
-from jido_actors._wire.code.library import Library
-from jido_actors._wire.code.packer import Packer
-from jido_actors._wire.code.packing import pack, pack_target, seal
+from jido_actors._wire.code.packer import Initializer, PackedCall, Packer, pack_initializer
 from jido_actors._wire.code.parcels import Definition, Packed
+from jido_actors._wire.code.sealing import seal
 
-__all__ = ["Definition", "Library", "PackError", "Packed", "Packer", "isolate", "pack", "pack_target", "seal"]
+__all__ = [
+    "Definition",
+    "Initializer",
+    "PackError",
+    "Packed",
+    "PackedCall",
+    "Packer",
+    "pack_initializer",
+    "seal",
+]

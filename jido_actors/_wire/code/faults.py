@@ -9,6 +9,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from jido_actors._action.isolation import attributes_of
+
 _FIX = (
     "Send plain data in its place, make it inside the Action (functools.cache keeps it warm), "
     "or use an InProcessSupervisor."
@@ -16,13 +18,12 @@ _FIX = (
 
 
 class PackError(ValueError):
-    """A value cannot be sent to a worker. In a batch, `index` says which input holds it."""
+    """A value cannot be sent to a worker."""
 
     def __init__(self, path: str, type_name: str, reason: str) -> None:
         super().__init__(path, type_name, reason)
         self.path = path
         self.type_name = type_name
-        self.index: int | None = None
 
     def __str__(self) -> str:
         return f"cannot send {self.path}, of type {self.type_name}, to a worker: {self.args[2]}. {_FIX}"
@@ -67,9 +68,3 @@ def _children(holder: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(holder, types.MethodType | types.BuiltinMethodType):
         yield ".__self__", holder.__self__
     yield from ((f".{name}", child) for name, child in attributes_of(holder).items())
-
-
-def attributes_of(obj: Any) -> dict[str, Any]:
-    """What `obj` has in its `__dict__` and its slots."""
-    state: Any = object.__getstate__(obj)
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}

@@ -5,80 +5,37 @@ from __future__ import annotations
 import os
 import sys
 import types
+import weakref
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
-from jido_actors._wire.code.identity import Notes
+import cloudpickle
+
+from jido_actors._wire.directory import current_directory
 
 _IMMUTABLE_TYPE = 1 << 8
 _MOST_WRAPPERS = 8
+_RUNTIME = sys.stdlib_module_names | {"jido_actors", "pydantic", "pydantic_core", "typing_extensions"}
 
 
-def _here() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return ""
+class _Search(NamedTuple):
+    """A search for a module, and all that its result depends on."""
 
-
-class SearchPath:
-    """What decides, at this moment, which modules a worker can import."""
-
-    __slots__ = ("_directory", "_path", "loading")
-
-    def __init__(self) -> None:
-        self._path: list[str] | None = sys.path.copy()
-        self._directory = None if all(os.path.isabs(str(entry)) for entry in sys.path) else _here()
-        self.loading: list[ModuleSpec] = []  # Of the modules that were seen in the middle of their import.
-
-    def is_current(self) -> bool:
-        return (
-            self._path == sys.path
-            and (self._directory is None or self._directory == _here())
-            and (not self.loading or all(map(_is_loading, self.loading)))
-        )
-
-    def retire(self) -> None:
-        self._path = None
-
-
-_latest = [SearchPath()]
-# What is cached against it holds numbers that a forked process does not go on with.
-os.register_at_fork(after_in_child=lambda: _latest[0].retire())
-
-
-def search_path() -> SearchPath:
-    if not _latest[0].is_current():
-        _latest[0].retire()
-        _latest[0] = SearchPath()
-    return _latest[0]
-
-
-def _is_loading(spec: ModuleSpec | None) -> bool:
-    return getattr(spec, "_initializing", False)
-
-
-class _Verdict(NamedTuple):
-    importable: bool
+    is_found: bool
     spec: ModuleSpec | None
-    search: SearchPath
+    path: list[str]
+    directory: str | None  # If the path has a relative entry.
 
 
-_verdicts: Notes[_Verdict] = Notes()
+_searches: weakref.WeakKeyDictionary[types.ModuleType, _Search] = weakref.WeakKeyDictionary()
 
 
 def has_import_name(obj: Any) -> bool:
     """Whether a function, a class or the like is what a worker would get by importing its name."""
-    module = home_of(obj)
-    if module is not None and is_importable(module):
+    module, found = _look_up(obj)
+    if found is obj and is_importable(module):
         return True
     return isinstance(obj, type) and bool(obj.__flags__ & _IMMUTABLE_TYPE)  # Written in C: no other way.
-
-
-def home_of(obj: Any) -> Any:
-    """The loaded module in which the name of `obj` leads to `obj`, if there is one."""
-    module, found = _look_up(obj)
-    return module if found is obj else None
 
 
 def path_through_wrappers(obj: Any) -> str | None:
@@ -102,40 +59,69 @@ def _look_up(obj: Any) -> tuple[Any, Any]:
     return module, found
 
 
+def is_runtime(module_name: str) -> bool:
+    """Whether the name belongs to what we run on, so that a worker's module is as good as the host's."""
+    return module_name.partition(".")[0] in _RUNTIME
+
+
 def is_importable(module: Any) -> bool:
+    """Whether the module goes by name."""
     if not isinstance(module, types.ModuleType):
-        return True  # Only a module's own code puts such a stand-in in its place.
-    verdict = _verdicts.get(module)
-    spec = getattr(module, "__spec__", None)
-    if verdict is not None and verdict.spec is not spec:
-        return False  # It was reloaded, and a worker may hold the old code.
-    if verdict is None or not verdict.search.is_current():
-        verdict = _verdicts.put(module, _Verdict(_search_finds(module), spec, search_path()))
-    return verdict.importable
+        return module is not None  # Only a module's own code puts such a stand-in in its place.
+    search = _search(module)
+    # Reloading gives a module a new spec, and a worker may hold the old code.
+    return search.is_found and search.spec is module.__spec__ and not _is_registered_by_value(module.__name__)
 
 
-def is_runtime_module(name: str) -> bool:
-    """Whether the module is part of what we run on, so that a worker's own globals are the right ones."""
-    package = name.partition(".")[0]
-    return package in sys.stdlib_module_names or package in ("jido_actors", "pydantic", "typing_extensions")
+def is_findable(module: types.ModuleType) -> bool:
+    """Whether an `import` of its name would load it in a worker, even if it goes by value."""
+    return _search(module).is_found
 
 
-def _search_finds(module: types.ModuleType) -> bool:
+def _is_registered_by_value(name: str) -> bool:
+    registered = cloudpickle.list_registry_pickle_by_value()
+    return bool(registered) and any(f"{name}.".startswith(f"{each}.") for each in registered)
+
+
+def _search(module: types.ModuleType) -> _Search:
+    search = _searches.get(module)
+    if (
+        search
+        and search.path == sys.path
+        and (not search.directory or search.directory == current_directory())
+    ):
+        return search
+    spec = module.__spec__ if search is None else search.spec
+    directory = None if all(os.path.isabs(str(entry)) for entry in sys.path) else current_directory()
+    search = _Search(_is_on_the_path(module), spec, sys.path.copy(), directory)
+    if not _is_loading(module):
+        _searches[module] = search
+    return search
+
+
+def _is_loading(module: types.ModuleType) -> bool:
+    """Whether it, or a package that it is in, is in the middle of its import."""
+    parent = sys.modules.get(getattr(module, "__name__", "").rpartition(".")[0])
+    return getattr(module.__spec__, "_initializing", False) or (parent is not None and _is_loading(parent))
+
+
+def _is_on_the_path(module: types.ModuleType) -> bool:
     name = getattr(module, "__name__", "__main__")
     if name == "__main__" or sys.modules.get(name) is not module:
         return False
     if name.partition(".")[0] == "jido_actors":
         return True
-    if module.__spec__ is not None and _is_loading(module.__spec__):
-        search_path().loading.append(module.__spec__)
-        return False  # Its top level is making this call, and would make it again in the worker, for ever.
     file = vars(module).get("__file__")
+    if file and not str(file).endswith(".py"):
+        return True  # It is compiled, so there is no other way.
+    if _is_loading(module):
+        return False  # Its top level is making this call, and would make it again in the worker, for ever.
     parent_name = name.rpartition(".")[0]
     parent = sys.modules.get(parent_name)
-    if parent_name and (parent is None or not is_importable(parent)):
-        return bool(file) and not str(file).endswith(".py")
-    if (file and not file.endswith(".py")) or (parent_name and not file):
-        return True  # It is compiled, or its parent made it.
+    if parent_name and (parent is None or (isinstance(parent, types.ModuleType) and not is_findable(parent))):
+        return False
+    if parent_name and not file:
+        return True  # Its parent made it.
     spec = _find_spec(name, getattr(parent, "__path__", None))
     if spec is None:
         return getattr(module.__spec__, "origin", None) in ("built-in", "frozen")
@@ -148,3 +134,12 @@ def _find_spec(name: str, path: Any) -> ModuleSpec | None:
     """As `importlib.util.find_spec`, which would answer from `sys.modules`."""
     specs = (finder.find_spec(name, path) for finder in sys.meta_path if hasattr(finder, "find_spec"))
     return next(filter(None, specs), None)
+
+
+def imported(name: str, path: str = "") -> Any:
+    """In a worker: the module, or what the dotted `path` leads to in it."""
+    __import__(name)  # Not `sys.modules` alone: another thread may be half-way through importing it.
+    found = sys.modules[name]
+    for part in path.split(".") if path else ():
+        found = getattr(found, part)
+    return found

@@ -1,20 +1,88 @@
-"""Shorter pickles for pydantic's objects. Models fill many large inputs."""
+"""What pydantic's classes and objects need in order to travel."""
 
 from __future__ import annotations
 
 import copyreg
 import sys
+import typing
 from collections.abc import Callable
 from typing import Any
 
-from jido_actors._wire.code.faults import attributes_of
+from jido_actors._action.isolation import attributes_of
+from jido_actors._wire.classes import assign_token, token_of
+from jido_actors._wire.code.importable import has_import_name
 
 _PICKLE_HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__new__")
 _new = copyreg.__newobj__  # type: ignore[attr-defined]
 _set = object.__setattr__
+_GENERIC = "__pydantic_generic_metadata__"
+_COMPILED = ("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__")
 
 
-def pydantic_reducer(cls: type) -> Callable[[Any], Any] | None:
+def as_sent(cls: Any, members: dict[str, Any]) -> dict[str, Any]:
+    """The members of a model's class that a worker needs."""
+    if members["__pydantic_complete__"] is False:
+        cls.model_rebuild(raise_errors=False, _parent_namespace_depth=0)  # What it names may exist by now.
+        members |= {name: value for name, value in vars(cls).items() if name.startswith("__pydantic_")}
+    if "__pydantic_parent_namespace__" in members:
+        members["__pydantic_parent_namespace__"] = None  # It holds all of the enclosing function's locals.
+    if "__pydantic_setattr_handlers__" in members:
+        members["__pydantic_setattr_handlers__"] = {}  # A memo, full of pydantic's own lambdas.
+    if members["__pydantic_complete__"] is False:
+        return {name: value for name, value in members.items() if name not in _COMPILED}
+    return members
+
+
+def prepare_for_filling(cls: type) -> None:
+    """Compiling the validator of a finished model takes over the one that it has: here, the last call's."""
+    if "__pydantic_complete__" in vars(cls):
+        type.__setattr__(cls, "__pydantic_complete__", False)
+
+
+def finish(cls: Any) -> None:
+    """Once a model's class is filled."""
+    if vars(cls).get("__pydantic_complete__") is False:
+        cls.model_rebuild(force=True, raise_errors=False, _parent_namespace_depth=0)
+    generic = vars(cls).get(_GENERIC)
+    if generic and generic["origin"]:
+        # So that `Box[int]` in an Action is this class, and not a second one that the host does not know.
+        from pydantic._internal._generics import set_cached_generic_type
+
+        set_cached_generic_type(generic["origin"], generic["args"], cls)
+
+
+def forget_parametrised() -> None:
+    """pydantic caches `Page[Order]`, whose validator holds the code that `Order` had in the last call."""
+    cache = getattr(sys.modules.get("pydantic._internal._generics"), "_GENERIC_TYPES_CACHE", {})
+    for key, cls in list(cache.items()):
+        if not _is_named_type(cls, lambda part: token_of(part) is None):
+            cache.pop(key, None)
+
+
+def reduce_parametrised(cls: type) -> Any:
+    """`Page[int]` has no name, but a worker may be able to make it from what it imports. If not, `None`."""
+    generic = vars(cls).get(_GENERIC)
+    if generic and generic["origin"] and _is_named_type(cls, has_import_name):
+        return _parametrised, (assign_token(cls), generic["origin"], generic["args"])
+    return None
+
+
+def _is_named_type(hint: Any, is_named: Callable[[type], bool]) -> bool:
+    generic = vars(hint).get(_GENERIC) if isinstance(hint, type) else None
+    if generic and generic["origin"]:
+        return all(_is_named_type(part, is_named) for part in (generic["origin"], *generic["args"]))
+    if isinstance(hint, type):
+        return is_named(hint)
+    return all(_is_named_type(part, is_named) for part in typing.get_args(hint))
+
+
+def _parametrised(token: str, origin: Any, arguments: tuple[Any, ...]) -> Any:
+    cls = origin[arguments if arguments[1:] else arguments[0]]
+    assign_token(cls, token)
+    return cls
+
+
+def reducer_for(cls: type) -> Callable[[Any], Any] | None:
     name = cls.__name__ if str(cls.__module__).startswith("pydantic._internal.") else None
     if name == "NsResolver":  # In `validate_call`, it holds every global and local.
         return lambda resolver: (type(resolver), ())
@@ -37,6 +105,7 @@ def _is_plain_model(cls: type) -> bool:
 
 
 def _reduce_model(model: Any) -> Any:
+    """Half the size and time of pydantic's own form. Models fill many large inputs."""
     if model.__pydantic_extra__ is not None or model.__pydantic_private__ is not None:
         return NotImplemented
     fields, given = model.__dict__, model.__pydantic_fields_set__

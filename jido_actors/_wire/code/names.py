@@ -8,29 +8,41 @@ import functools
 import sys
 import types
 import typing
+import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-_GLOBAL_OPERATIONS = {
-    "LOAD_GLOBAL",
-    "STORE_GLOBAL",
-    "DELETE_GLOBAL",
-    "LOAD_NAME",
-    "LOAD_FROM_DICT_OR_GLOBALS",
-}
+# A name that code only assigns needs no value from the host.
+_READS = {"LOAD_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_NEVER_SENT = ("__builtins__", "__annotations__", "__spec__", "__loader__")
 
 
-def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+class Names(NamedTuple):
+    globals: tuple[str, ...]
+    attributes: frozenset[str]
+
+
+_of_code: weakref.WeakKeyDictionary[types.CodeType, Names] = weakref.WeakKeyDictionary()
+
+
+def names_in(code: types.CodeType) -> Names:
+    """Those of the code, and of the functions and classes that it defines."""
+    names = _of_code.get(code)
+    if names is None:
+        parts = list(_nested(code))
+        read = (step.argval for part in parts for step in dis.get_instructions(part) if step.opname in _READS)
+        names = _of_code[code] = Names(
+            tuple(name for name in dict.fromkeys(read) if name not in _NEVER_SENT),
+            frozenset(name for part in parts for name in part.co_names),
+        )
+    return names
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from nested_code(constant)
-
-
-def global_names(code: types.CodeType) -> tuple[str, ...]:
-    steps = (step for part in nested_code(code) for step in dis.get_instructions(part))
-    names = dict.fromkeys(step.argval for step in steps if step.opname in _GLOBAL_OPERATIONS)
-    return tuple(name for name in names if name not in ("__builtins__", "__annotations__"))
+            yield from _nested(constant)
 
 
 def submodules(module: types.ModuleType, attributes: frozenset[str]) -> Iterator[types.ModuleType]:

@@ -1,140 +1,204 @@
-"""Packing the many inputs of one execution, which often share large values."""
+"""Packs a call for a worker, as it is at that moment. `loader` is the other end.
+
+A call is a head (the target, then the context and the visit) and a pickle for each input. An input may refer
+to objects in the head, as to its own class, so a worker loads the head again before each input.
+"""
 
 from __future__ import annotations
 
 import itertools
-import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
 
-from jido_actors._action.shared import Shared
-from jido_actors._wire.code.faults import PackError
-from jido_actors._wire.code.kinds import CODE_TYPES
-from jido_actors._wire.code.packing import finish, pack
-from jido_actors._wire.code.parcels import Packed
-from jido_actors._wire.code.pickler import Pickler, Stored, diagnose, store
+from jido_actors._action.action import Action
+from jido_actors._action.hints import local_names
+from jido_actors._action.machine import Batch, Call
+from jido_actors._action.targets import Sealed
+from jido_actors._wire.code.diagnosis import Fault, faults_in, first_fault
+from jido_actors._wire.code.faults import PackError, blame
+from jido_actors._wire.code.importable import has_import_name
+from jido_actors._wire.code.parcels import Definition, Field, Packed
+from jido_actors._wire.code.sealing import unseal
+from jido_actors._wire.code.session import Global, Step
+from jido_actors._wire.code.sharing import WORTH_SHARING, SharedValues
+from jido_actors._wire.code.stored import CallPickler
+from jido_actors._wire.frames import Buffer
+from jido_actors.errors._signals import reraise_interruption
 
-_WORTH_SHARING = 16 * 1024
-_MOST_VALUES = 64
-_MOST_BYTES = 32 * 2**20
-_ALWAYS_KEPT = 3  # However large they are.
-_NUMBERS = frozenset({type(None), bool, int, float})
-_ATOMS = _NUMBERS | {str, bytes}
-_SEQUENCES = (list, tuple, set, frozenset)
+_streams = itertools.count()
+
+
+class PackedCall(NamedTuple):
+    name: tuple[str, str] | str | None  # A module and a name in it, or an import string. Or else:
+    target: Field | None
+    extras: Field | None  # The context and the visit.
+    inputs: list[Field]
+    position: int  # That of the first input in its Map.
+
+
+class Initializer(NamedTuple):
+    packed: Packed
+    needs: tuple[Definition, ...]
+    classes: tuple[type, ...]  # Those that it took along by value. A worker may keep instances of them.
+
+
+class TargetError(PackError):
+    """What cannot be sent is in the target, and not in its input or context."""
+
+
+def pack_initializer(initializer: Callable[[], object]) -> Initializer:
+    pickler = CallPickler()
+    pickler.session.within_code = True
+    try:
+        packed = pickler.pack(initializer)
+    except Exception as error:
+        raise first_fault("initializer", initializer, error) from error
+    classes = tuple(each for each in pickler.session.code.values() if isinstance(each, type))
+    return Initializer(packed, tuple(pickler.session.needs), classes)
+
+
+class _Head(NamedTuple):
+    name: tuple[str, str] | str | None
+    target: Packed | Definition | None
+    extras: Packed | None
+    pickler: CallPickler  # Its memo knows what the head holds.
+
+
+class _Unsendable(Exception):
+    def __init__(self, root: str, value: Any) -> None:
+        self.root, self.value = root, value
 
 
 class Packer:
-    """Packs as `pack` does, but a large top-level value of a dict goes to each worker only once."""
+    """Packs the calls of one execution, one at a time. With `borrow`, it copies no arrays: see `Stream`."""
 
-    def __init__(self, borrow: bool = False) -> None:
+    __slots__ = ("_borrow", "_initializer", "_shared", "_unsendable")
+
+    def __init__(self, borrow: bool, initializer: Initializer | None) -> None:
         self._borrow = borrow
-        # By id, least recently used first. Each holds its value, so that the id stays that value's.
-        self._stored: dict[int, tuple[Any, Stored]] = {}
-        self._suspects: dict[int, Any] = {}  # Values of the latest input that was larger than it looked.
-        self._size = 0
-        self._lock = threading.RLock()
+        self._initializer = initializer
+        self._shared: SharedValues | None = None
+        self._unsendable: dict[Global, PackError] = {}
 
-    def pack(self, value: Any, root: str = "input") -> Packed:
-        if type(value) is not dict:
-            return pack(value, root=root, borrow=self._borrow)
-        lean = self._lean(value, root)
-        packed = pack(lean, root=root, borrow=self._borrow)
-        if packed.buffers or len(packed.data) >= _WORTH_SHARING:
-            self._suspect(lean)
+    def pack(self, call: Call, target: Any, blobs: list[Buffer], needs: list[Definition]) -> PackedCall:
+        """Adds to `blobs` and `needs`. Raises `PackError`.
+
+        A batch ends before an input that cannot be sent. That one begins a later call, and fails alone.
+        """
+        if self._shared is None and call.key is not None:  # A machine with one call has no need of keys.
+            self._shared = SharedValues(self._borrow)
+        while True:
+            try:
+                head = self._head(call, target)
+                inputs = self._inputs(head, call, needs)
+                break
+            except _Unsendable as failure:
+                self._leave_out(failure)
+        needs += head.pickler.session.needs
+        if isinstance(head.target, Definition):
+            needs.append(head.target)
+            field: Field | None = head.target.id
+        else:
+            field = head.target and head.target.to_field(blobs)
+        extras = head.extras and head.extras.to_field(blobs)
+        return PackedCall(head.name, field, extras, [each.to_field(blobs) for each in inputs], call.position)
+
+    def _head(self, call: Call, target: Any) -> _Head:
+        series = call.series
+        if series is not None and isinstance(series.packed, _Head):
+            return series.packed
+        pickler = CallPickler(self._borrow, self._unsendable)
+        name = _name_of(target)
+        code: Packed | Definition | None = None if name else self._target(pickler, target)
+        extras = None
+        if call.context or call.visit is not None:
+            try:
+                context = dict(call.context)
+                extras = pickler.pack((self._shared.lean(context) if self._shared else context, call.visit))
+            except Exception as error:
+                raise _unsendable_extra(call) from error
+        if series is None:
+            return _Head(name, code, extras, pickler)
+        if isinstance(code, Packed) and code.size >= WORTH_SHARING:
+            code = Definition(code)
+        head = series.packed = _Head(name, code, extras, pickler)
+        return head
+
+    def _target(self, pickler: CallPickler, target: Any) -> Packed:
+        if isinstance(target, Sealed):
+            target = Step(unseal, target.code, next(_streams))
+        elif type(target) is FunctionType and local_names(target):
+            target = Action(target)  # It takes those along.
+        # An object that the initializer made has methods, whose globals must be as fresh as any.
+        value = target, () if self._initializer is None else self._initializer.classes
+        pickler.session.within_code = True
+        try:
+            return pickler.pack(value)
+        except Exception as error:
+            raise _Unsendable("target", value) from error
+        finally:
+            pickler.session.within_code = False
+
+    def _inputs(self, head: _Head, call: Call, needs: list[Definition]) -> list[Packed]:
+        pickler = head.pickler
+        if call.series is not None or type(call) is Batch:  # The head's own memo must stay as it is.
+            pickler = CallPickler(self._borrow, self._unsendable)
+            pickler.session.stand_ins = head.pickler.session.stand_ins
+        inputs: Sequence[Any] = call.input if type(call) is Batch else (call.input,)
+        packed: list[Packed] = []
+        for input in inputs:
+            if pickler is not head.pickler:
+                pickler.memo = head.pickler.memo
+            try:
+                packed.append(self._input(pickler, input))
+            except Exception as error:
+                reraise_interruption(error)
+                if not packed:
+                    raise _Unsendable("input", input) from error
+                break
+        if pickler is not head.pickler:
+            needs += pickler.session.needs
         return packed
 
-    def pack_each(self, inputs: Sequence[Any]) -> Packed:
-        """A batch, whose items share nothing mutable once loaded. A `PackError` has the item's `index`."""
-        if _are_flat(inputs):
-            return pack(list(map(dict.copy, inputs)))  # Copied, since one dict may be there twice.
-        pickler = Pickler()
-        pickler.borrow = self._borrow
-        chunks = pickler.chunks
-        pickles, buffers, layouts = [], [], {}
-        look = True  # What a batch shares is in every item, so most items need no look.
-        for index, item in enumerate(inputs):
-            try:
-                lean = self._lean(item, "input") if look and type(item) is dict else item
-                pickler.dump(lean)
-            except Exception as error:
-                raise _at(index, diagnose([("input", item)], error)) from error
-            pickler.clear_memo()
-            if len(chunks) == 1:
-                data = chunks.pop()
-            else:
-                stream, own_buffers, layouts[index] = pickler.take()
-                data = b"".join(stream)
-                buffers += own_buffers
-            pickles.append(data)
-            look = lean is not item
-            if len(data) >= _WORTH_SHARING or index in layouts:
-                look = True
-                self._suspect(lean)
-        try:
-            return finish(pickler, (list(map(len, pickles)), layouts), pickles, buffers)
-        except PackError:  # It is in code that one of the items reaches.
-            for index, item in enumerate(inputs):
-                try:
-                    pack(item, borrow=True)
-                except PackError as error:
-                    raise _at(index, error) from error.__cause__
-            raise
+    def _input(self, pickler: CallPickler, input: Any) -> Packed:
+        if self._shared is None or type(input) is not dict:
+            return pickler.pack(input)
+        lean = self._shared.lean(input)
+        packed = pickler.pack(lean)
+        if packed.buffers or len(packed.data) >= WORTH_SHARING:
+            self._shared.suspect(lean)
+        return packed
 
-    def _lean(self, mapping: dict[Any, Any], root: str) -> dict[Any, Any]:
-        """The mapping, with a stand-in for each large value."""
-        lean = mapping
-        for key, value in mapping.items():
-            kind = type(value)
-            if kind in _NUMBERS or (kind is str and len(value) < _WORTH_SHARING):
-                continue
-            if id(value) in self._stored or id(value) in self._suspects or _looks_large(value):
-                if lean is mapping:
-                    lean = mapping.copy()
-                lean[key] = self._store(value, f"{root}[{key!r}]", len(mapping))
-        return lean
-
-    def _store(self, value: Any, path: str, neighbours: int) -> Stored:
-        with self._lock:
-            found = self._stored.pop(id(value), None)
-            if found is None:
-                found = value, store(value, [(path, value)], self._borrow)
-                self._size += found[1].definition.size
-            self._stored[id(value)] = found
-            while len(self._stored) > neighbours + _ALWAYS_KEPT and (
-                self._size > _MOST_BYTES or len(self._stored) > _MOST_VALUES
-            ):
-                self._size -= self._stored.pop(next(iter(self._stored)))[1].definition.size
-            return found[1]
-
-    def _suspect(self, lean: Any) -> None:
-        values = lean.values() if type(lean) is dict else ()
-        apart = (*_ATOMS, *CODE_TYPES, Shared, Stored)
-        self._suspects = {id(value): value for value in values if not issubclass(type(value), apart)}
+    def _leave_out(self, failure: _Unsendable) -> None:
+        """Raises `PackError`, unless what cannot be sent is something that an initializer may have set."""
+        cause = failure.__cause__
+        assert isinstance(cause, Exception)
+        reraise_interruption(cause)
+        is_target = failure.root == "target"
+        # The initializer's classes went with the target.
+        values = failure.value if is_target else [failure.value]
+        faults = [fault for value in values for fault in faults_in(failure.root, value)]
+        faults = faults or [Fault(blame(failure.root, values[0], values[0], cause), None)]
+        new = {place: error for error, place in faults if place is not None and place not in self._unsendable}
+        if self._initializer is None or not new:
+            error = next((error for error, place in faults if place not in self._unsendable), faults[0].error)
+            raise (TargetError(*error.args) if is_target else error) from cause
+        self._unsendable |= new
 
 
-def _at(index: int, error: PackError) -> PackError:
-    error.index = index
-    return error
+def _name_of(target: Any) -> tuple[str, str] | str | None:
+    if isinstance(target, str):
+        return str.__str__(target)
+    if isinstance(target, Action | FunctionType) and has_import_name(target):
+        return target.__module__, target.__qualname__  # type: ignore[union-attr]
+    return None
 
 
-def _are_flat(inputs: Sequence[Any]) -> bool:
-    """Whether the inputs are dicts of immutable values, with nothing large in the first."""
-    if set(map(type, inputs)) != {dict} or any(map(_looks_large, inputs[0].values())):
-        return False
-    return _ATOMS.issuperset(map(type, itertools.chain.from_iterable(map(dict.values, inputs))))
-
-
-def _looks_large(value: Any) -> bool:
-    return _guess_size(value, 3) >= _WORTH_SHARING
-
-
-def _guess_size(value: Any, depth: int) -> int:
-    """Roughly the size of the pickle, taking a collection's first item as typical."""
-    kind = type(value)
-    if kind is str or kind is bytes or kind is bytearray:
-        return len(value) + 2
-    if kind is dict or kind in _SEQUENCES:
-        if not (value and depth):
-            return 8 * len(value)
-        return len(value) * _guess_size(next(iter(value.values() if kind is dict else value)), depth - 1)
-    return value.nbytes if kind.__name__ == "ndarray" else 8
+def _unsendable_extra(call: Call) -> _Unsendable:
+    context: Mapping[str, Any] = dict(call.context)
+    try:
+        CallPickler().pack(context)
+    except Exception:
+        return _Unsendable("context", context)
+    return _Unsendable("resume value", call.visit)

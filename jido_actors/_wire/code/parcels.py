@@ -1,132 +1,76 @@
-"""What the host hands to the transport, and what a worker keeps of it."""
+"""Pickles as the host hands them to the transport, and as a worker gets them."""
 
 from __future__ import annotations
 
 import io
-import marshal
+import itertools
+import os
 import pickle
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from jido_actors._action.shared import Shared, joined
-from jido_actors._wire.code.identity import numbers
+from jido_actors._wire.frames import LARGE, Buffer
 
-Buffer = bytes | memoryview
-
-# A pickle's layout has one of these letters for each of its buffers.
+# A layout has one of these letters for each buffer that travels beside a pickle.
 BYTES, WRITABLE = "b", "w"
-BARE_PICKLE = pickle.PROTO[0]  # Data that starts otherwise has a header.
-_HEADER = b"H"
+
+# A pickle in a frame: its bytes; or its layout, if it travels as blobs; or the id of its `Definition`.
+Field = bytes | str | int
 
 
-class Packed:
-    """A value or a target, ready for any worker that has what it `needs`."""
+class Packed(NamedTuple):
+    """A pickle, with its large buffers apart so that nobody copies them."""
 
-    __slots__ = ("__weakref__", "buffers", "data", "needs")
+    data: bytes
+    buffers: Sequence[Buffer] = ()
+    layout: str = ""
 
-    def __init__(
-        self, data: bytes, buffers: Sequence[Buffer] = (), needs: tuple[Definition, ...] = ()
-    ) -> None:
-        self.data = data
-        self.buffers = buffers
-        self.needs = needs
+    @property
+    def size(self) -> int:
+        return len(self.data) + sum(map(len, self.buffers))
 
-    def __repr__(self) -> str:
-        return f"<Packed: {len(self.data)} bytes, {len(self.buffers)} buffers, {len(self.needs)} needs>"
+    def to_field(self, blobs: list[Buffer]) -> Field:
+        if not self.buffers and len(self.data) < LARGE:
+            return self.data
+        blobs += [self.data, *self.buffers]
+        return self.layout
+
+
+class Received(NamedTuple):
+    """A `Packed` in a worker."""
+
+    data: bytes
+    buffers: Sequence[io.BytesIO] = ()
+    layout: str = ""
+
+    def opened(self, copy: bool) -> list[Buffer | bytearray]:
+        """The buffers as `pickle` takes them. Without `copy`, a loaded array is a view of one."""
+        return [
+            buffer.getvalue()
+            if kind == BYTES
+            else bytearray(buffer.getvalue())
+            if copy
+            else buffer.getbuffer()
+            for kind, buffer in zip(self.layout, self.buffers, strict=True)
+        ]
+
+    def load_copy(self) -> Any:
+        return pickle.loads(self.data, buffers=self.opened(copy=True))
+
+
+def from_field(field: bytes | str, blobs: Iterator[io.BytesIO]) -> Received:
+    if isinstance(field, bytes):
+        return Received(field)
+    return Received(next(blobs).getvalue(), list(itertools.islice(blobs, len(field))), field)
 
 
 class Definition:
-    """Something that a worker keeps between calls. Its `id` fits in 63 bits, and `needs` has no cycles."""
+    """Something that each worker is sent once, and keeps for as long as the host keeps this object."""
 
-    __slots__ = ("__weakref__", "buffers", "data", "id", "needs", "size")
+    __slots__ = ("__weakref__", "id", "needs", "packed")
 
-    def __init__(
-        self,
-        chunks: Iterable[Buffer],
-        needs: Iterable[Definition] = (),
-        buffers: Sequence[Buffer] = (),
-        layout: str = "",
-    ) -> None:
-        self.id = numbers.fresh()
-        self.needs = tuple(needs)
-        self.data = with_header(([need.id for need in self.needs], layout), chunks)
-        self.buffers = buffers
-        self.size = len(self.data) + sum(map(len, buffers))
-
-    def holds(self, payload: bytes) -> bool:
-        return len(split_header(self.data)[1]) == len(payload) and self.data.endswith(payload)
-
-    def __repr__(self) -> str:
-        return f"<Definition {self.id}: {self.size} bytes>"
-
-
-def with_header(header: Any, chunks: Iterable[Buffer] = ()) -> bytes:
-    head = marshal.dumps(header, 2)  # Later versions give different bytes for different reference counts.
-    return b"".join([_HEADER, len(head).to_bytes(8), head, *chunks])
-
-
-def split_header(data: bytes) -> tuple[Any, memoryview]:
-    end = 9 + int.from_bytes(data[1:9])
-    return marshal.loads(data[9:end]), memoryview(data)[end:]
-
-
-def opened(layout: str, buffers: Iterable[io.BytesIO], copy: bool = False) -> Iterator[Buffer | bytearray]:
-    """Received buffers as a pickle takes them. With `copy`, they can be opened again."""
-    for letter, buffer in zip(layout, buffers, strict=False):
-        if letter == BYTES:
-            yield buffer.getvalue()
-        else:
-            yield bytearray(buffer.getvalue()) if copy else buffer.getbuffer()
-
-
-class Entry:
-    """A Definition in a worker. It holds the entries that it needs, so forgetting those cannot break it."""
-
-    __slots__ = ("__weakref__", "_buffers", "_layout", "kept", "needs", "payload")
-
-    def __init__(self, data: bytes, buffers: Iterable[io.BytesIO]) -> None:
-        (needs, self._layout), self.payload = split_header(data)
-        self.needs = [entries.get(need) for need in needs]
-        self._buffers = list(buffers)
-        self.kept: Any = None  # What was made from this entry, and is to last as long.
-
-    def load(self) -> Any:
-        """A fresh copy of the value."""
-        return pickle.loads(self.payload, buffers=opened(self._layout, self._buffers, copy=True))
-
-
-entries: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
-
-
-def entry_for(id: int, data: bytes, buffers: Iterable[io.BytesIO]) -> Entry:
-    return entries.get(id) or entries.setdefault(id, Entry(data, buffers))
-
-
-def copy_of(id: int) -> Any:
-    return entries[id].load()
-
-
-class ReceivedShared(Shared):
-    """A `Shared` in a worker. Nothing is unpickled until it is opened."""
-
-    __slots__ = ("_entry",)
-
-    def __init__(self, id: int) -> None:
-        self._entry = entries[id]
-
-    def open(self) -> Any:
-        """A fresh copy of the whole value."""
-        entry: Any = self._entry
-        parts = []
-        while entry is not None:
-            has_base, tail = entry.load()
-            parts.append(tail)
-            entry = entry.needs[0] if has_base else None
-        return joined(parts[::-1])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shared, (self.open(),)
-
-    def __repr__(self) -> str:
-        return "<Shared>"
+    def __init__(self, packed: Packed, needs: Iterable[Definition] = (), id: int = 0) -> None:
+        # At random, since a worker may pass the host's ids on to workers of its own, among its own ids.
+        self.id = id or int.from_bytes(os.urandom(8)) >> 1
+        self.packed = packed
+        self.needs = tuple(needs)  # Those that its pickle refers to. They form no cycle.

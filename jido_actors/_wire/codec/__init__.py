@@ -2,7 +2,7 @@
 
 from jido_actors._wire.codec._faults import CodecError, NotInert
 from jido_actors._wire.codec._reader import Unknown, decode, decode_inert
-from jido_actors._wire.codec._registry import register_type, registrations
+from jido_actors._wire.codec._registry import functions_for, register_type, registrations
 from jido_actors._wire.codec._writer import encode
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "decode",
     "decode_inert",
     "encode",
+    "functions_for",
     "register_type",
     "registrations",
 ]

@@ -5,15 +5,15 @@ from __future__ import annotations
 import sys
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from jido_actors._wire.codec import _buffers, _containers, _enums, _leaves, _models, _outcomes, _records
 from jido_actors._wire.codec._faults import Refusal, require
 from jido_actors._wire.codec._format import Column, Parts, Tag
-from jido_actors._wire.codec._names import bases, class_tag
+from jido_actors._wire.codec._names import bases, class_tag, weakly_cached
 from jido_actors._wire.codec._plain import split_plain
-from jido_actors._wire.codec._registry import build_registered, registered, split_registered
+from jido_actors._wire.codec._registry import build_registered, functions_for, split_registered
 from jido_actors.errors import JidoError
 
 Splitter = Callable[[Any, Column], Parts]
@@ -39,19 +39,20 @@ _BY_CLASS_TAG: dict[int, Splitter] = {
 
 
 def splitter_for(cls: type, plain: bool) -> Splitter:
-    if cls in registered:
+    if functions_for(cls):
         return split_registered
-    return _BY_CLASS.get(cls) or _find_splitter(cls, plain)
+    splitter = _BY_CLASS.get(cls) or _find_splitter(cls)
+    return split_plain if plain and splitter in _BY_CLASS_TAG.values() else splitter
 
 
-@lru_cache(maxsize=1024)
-def _find_splitter(cls: type, plain: bool) -> Splitter:
+@weakly_cached
+def _find_splitter(cls: type) -> Splitter:
     if (leaf := _leaves.leaf_for(cls)) is not None:
         return leaf.split
     if JidoError in bases(cls):
         return _outcomes.split_errors
     if (tag := class_tag(cls)) is not None:
-        return split_plain if plain else _BY_CLASS_TAG[tag]
+        return _BY_CLASS_TAG[tag]
     if cls.__module__ == "numpy":
         numpy = sys.modules["numpy"]
         if cls is numpy.ndarray:

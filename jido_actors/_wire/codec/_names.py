@@ -9,12 +9,16 @@ from __future__ import annotations
 import enum
 import functools
 import sys
+import weakref
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from jido_actors._wire.classes import assign_token, class_with_token, token_of
 from jido_actors._wire.codec._faults import require
 from jido_actors._wire.codec._format import Tag
+
+T = TypeVar("T")
 
 # The interpreter's own descriptors, which no `__getattr__`, lazy module or metaclass can intercept.
 _module_namespace = vars(ModuleType)["__dict__"].__get__
@@ -76,7 +80,21 @@ def _parametrised(origin_reference: Any, arguments: str) -> type | None:
     return origin
 
 
-@functools.lru_cache(maxsize=1024)
+def weakly_cached(function: Callable[[type], T]) -> Callable[[type], T]:
+    """A cache that keeps no class alive, as long as the results do not refer to their classes."""
+    results: weakref.WeakKeyDictionary[type, T] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def cached(cls: type) -> T:
+        try:
+            return results[cls]
+        except KeyError:
+            return results.setdefault(cls, function(cls))
+
+    return cached
+
+
+@weakly_cached
 def class_tag(cls: type) -> int | None:
     """Which kind of the application's classes `cls` is, if any."""
     lineage = bases(cls)

@@ -8,7 +8,7 @@ from typing import Any
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._names import class_tag
 from jido_actors._wire.codec._native import SCALARS
-from jido_actors._wire.codec._registry import registered
+from jido_actors._wire.codec._registry import functions_for
 
 
 def split_plain(writer: object, column: Column) -> Parts:
@@ -18,7 +18,7 @@ def split_plain(writer: object, column: Column) -> Parts:
 def becomes_dict(key: Any) -> bool:
     """Whether a key, or a part of it, cannot be hashed once it is plain."""
     cls: type = type(key)
-    if cls in SCALARS or cls in registered:
+    if cls in SCALARS or functions_for(cls):
         return False
     if isinstance(key, tuple | frozenset):
         return any(map(becomes_dict, key))

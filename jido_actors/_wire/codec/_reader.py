@@ -21,7 +21,7 @@ from jido_actors._wire.codec._kinds import BUILDERS
 from jido_actors._wire.codec._names import class_tag, loaded_class, shown
 from jido_actors._wire.codec._native import height, read_extension, unpack
 
-Unknown = Literal["error", "plain", "refuse"]
+Unknown = Literal["error", "tuple", "plain", "refuse"]
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _LONG_INTEGER_BYTES = 64
@@ -31,7 +31,8 @@ def decode(data: bytes | memoryview, blobs: Sequence[io.BytesIO] = (), *, unknow
     """The value in `data`, which may take over the `blobs`. Raises `CodecError` and nothing else.
 
     `unknown` is for the application's classes. `"error"` needs each to be loaded, `"plain"` gives plain
-    data for one that is not, and `"refuse"` allows only registered types.
+    data for one that is not, and `"refuse"` allows only registered types. `"tuple"` is as `"error"`,
+    but gives a plain tuple for a named one.
     """
     try:
         if data[0] != PROGRAM:
@@ -97,6 +98,8 @@ class Reader:
         cls = None if self.unknown == "refuse" else loaded_class(reference)
         if cls is not None and class_tag(cls) == tag:
             return cls
+        if self.unknown == "tuple" and tag == Tag.NAMED_TUPLE:
+            return None
         if self.unknown == "refuse":
             reason = "only plain data and registered types are accepted here"
         elif cls is None:

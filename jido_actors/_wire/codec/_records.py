@@ -15,6 +15,7 @@ from operator import countOf, itemgetter
 from types import MemberDescriptorType, NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jido_actors._wire.classes import token_of
 from jido_actors._wire.codec._containers import check_names, dict_rows
 from jido_actors._wire.codec._faults import Refusal, Unavailable, require, type_name
 from jido_actors._wire.codec._format import Column, Parts, Tag
@@ -114,8 +115,18 @@ class _Layout(NamedTuple):
     may_be_unset: frozenset[str]
 
 
+def _layout(cls: type) -> _Layout:
+    """A class with no import name may be dropped, or in a worker be changed, so its layout is not kept."""
+    is_named = token_of(cls) is None and "<locals>" not in cls.__qualname__
+    return _kept_layout(cls) if is_named else _read_layout(cls)
+
+
 @functools.lru_cache(maxsize=1024)
-def _layout(cls: Any) -> _Layout:
+def _kept_layout(cls: type) -> _Layout:
+    return _read_layout(cls)
+
+
+def _read_layout(cls: Any) -> _Layout:
     if not all(base.__flags__ & _HEAP_TYPE for base in bases(cls)[:-1]):
         raise Refusal("it is a dataclass that extends a builtin type")
     attributes = {name: value for base in reversed(bases(cls)) for name, value in namespace(base).items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator
@@ -11,8 +10,7 @@ from typing import Any, NoReturn
 
 from jido_actors._action.results import Err, Outcome
 from jido_actors._wire.ambient import Ambient
-from jido_actors._wire.code import Library
-from jido_actors._wire.requests import from_field
+from jido_actors._wire.code.parcels import from_field
 from jido_actors._worker import control
 from jido_actors._worker.perform import explained
 from jido_actors._worker.rehearsal import SpareWorker
@@ -24,20 +22,12 @@ from jido_actors._worker.worker import start_failure
 from jido_actors.errors import ConfigurationError, JidoError
 
 
-class _Library(Library):
-    is_checked_by_host = False
-
-    def load_target(self, *packed: Any) -> Any:
-        target = super().load_target(*packed)
-        return Unconverted(target) if self.is_checked_by_host else target
-
-
 class SandboxedWorker(SpareWorker):
     _plain = True
 
     def __init__(self, cell: Cell, connection: int, tickets: int, settings: control.Settings) -> None:
         super().__init__(connection, tickets, settings, None)
-        self._library: _Library = _Library()
+        self._is_checked_by_host = False
         self._cell = cell
         self._private = ""
         self._initializer: Any = None
@@ -52,7 +42,7 @@ class SandboxedWorker(SpareWorker):
 
     def _take_on(self, ambient: Ambient) -> None:
         self._private = ambient.directory
-        super()._take_on(dataclasses.replace(ambient, directory=self._cell.folder))
+        super()._take_on(ambient._replace(directory=self._cell.folder))
 
     def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
         # It waits for the sandbox, which would not hold a thread or a process that it had started before.
@@ -66,13 +56,17 @@ class SandboxedWorker(SpareWorker):
             files.allow_code(ruleset, Packages(["wsgiref"], self._private).paths, [])
 
     def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
-        (fields, modules, self._library.is_checked_by_host, _), *limits = body
+        (fields, modules, self._is_checked_by_host, _), *limits = body
         if not self._uplink.claim(first):
             return
         self._uplink.give_up_tickets()
         if failure := self._shut_in(modules) or self._initialize():
             self._answer(first, Err(failure), 0.0)
         super()._call(first, (fields, *limits), blobs)
+
+    def _runnable(self, target: Any) -> Any:
+        runnable: Any = super()._runnable(target)
+        return Unconverted(runnable) if self._is_checked_by_host else runnable
 
     def _shut_in(self, modules: list[str]) -> JidoError | None:
         warden = self._cell.warden

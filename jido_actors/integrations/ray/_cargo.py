@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
-import io
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from jido_actors._supervisor.request import Request
 from jido_actors._wire.ambient import Ambient, capture
-from jido_actors._wire.code import Definition, Library, Packed, pack
+from jido_actors._wire.code import Definition, Initializer, Packed
 
 Cargo = tuple[Any, ...]
 
@@ -19,7 +17,7 @@ class Stower:
     """The driver's end. It remembers what one node has been told."""
 
     def __init__(self) -> None:
-        self._ambient: tuple[Packed, ...] | None = None
+        self._ambient: Ambient | None = None
         self._known: dict[int, weakref.ref[Definition]] = {}
         self._dropped: list[int] = []
 
@@ -27,18 +25,16 @@ class Stower:
         new: list[Any] = []
         ambient = None
         if request.ambient is not self._ambient:
-            state, *types = self._ambient = request.ambient
-            ambient = _portable(state), [self._parcel(packed, new) for packed in types]
+            self._ambient = request.ambient
+            # The driver's directory and environment, with any secret in it, stay on the driver's machine.
+            ambient = tuple(request.ambient._replace(directory="", environment={}))
         needs = self._define(request.needs, new)
-        plain = request._replace(blobs=list(map(bytes, request.blobs)), needs=(), ambient=())
-        return tuple(plain), needs, ambient, new, self._take_dropped()
+        plain = request.fields, list(map(bytes, request.blobs)), request.size, request.kind, request.is_bulky
+        return plain, needs, ambient, new, self._take_dropped()
 
-    def stow_packed(self, packed: Packed) -> Cargo:
+    def stow_initializer(self, initializer: Initializer) -> Cargo:
         new: list[Any] = []
-        return self._parcel(packed, new), new
-
-    def _parcel(self, packed: Packed | Definition, new: list[Any]) -> Cargo:
-        return packed.data, list(map(bytes, packed.buffers)), self._define(packed.needs, new)
+        return _plain(initializer.packed), self._define(initializer.needs, new), new
 
     def _define(self, needs: Iterable[Definition], new: list[Any]) -> list[int]:
         missing = list(needs)
@@ -47,7 +43,7 @@ class Stower:
             each = missing.pop()
             if each.id not in self._known:
                 self._known[each.id] = self._watch(each)
-                new.append((each.id, each.data, list(map(bytes, each.buffers)), [n.id for n in each.needs]))
+                new.append((each.id, _plain(each.packed), [need.id for need in each.needs]))
                 missing += each.needs
         return ids
 
@@ -62,51 +58,42 @@ class Stower:
         return ids
 
 
-def _portable(state: Packed) -> Cargo:
-    """The driver's directory and environment, with any secret in it, stay on the driver's machine."""
-    host = Ambient(*Library().load(state.data, [io.BytesIO(buffer) for buffer in state.buffers]))
-    return host.path, host.log_levels, host.log_floor
+def _plain(packed: Packed) -> Cargo:
+    return packed.data, list(map(bytes, packed.buffers)), packed.layout
 
 
 class Unloader:
     """The node's end. It opens nothing that the driver packed."""
 
     def __init__(self) -> None:
-        self._here = capture()
-        self._ambient: tuple[Packed, ...] = ()
+        self._here = self._ambient = capture()
         self._definitions: dict[int, Definition] = {}
 
     def unload(self, cargo: Cargo) -> Request:
-        plain, needs, ambient, new, dropped = cargo
+        (fields, blobs, *rest), needs, ambient, new, dropped = cargo
         self._define(new)
         if ambient is not None:
-            state, types = ambient
-            self._ambient = (self._state(*state), *(self._packed(*parcel) for parcel in types))
+            self._ambient = self._merged(Ambient(*ambient))
         for its_id in dropped:
             del self._definitions[its_id]
-        return Request(*plain)._replace(needs=self._find(needs), ambient=self._ambient)
+        return Request(fields, blobs, self._find(needs), self._ambient, *rest)
 
-    def unload_packed(self, cargo: Cargo) -> Packed:
-        parcel, new = cargo
+    def unload_initializer(self, cargo: Cargo) -> Initializer:
+        packed, needs, new = cargo
         self._define(new)
-        return self._packed(*parcel)
+        return Initializer(Packed(*packed), self._find(needs), ())
 
-    def _state(self, path: list[str], log_levels: dict[str, int], log_floor: int) -> Packed:
+    def _merged(self, driver: Ambient) -> Ambient:
+        here = self._here
         # The driver's path comes last: it finds code on a shared disk, and hides nothing installed here.
-        path = [*self._here.path, *(entry for entry in path if entry not in self._here.path)]
-        state = dataclasses.replace(self._here, path=path, log_levels=log_levels, log_floor=log_floor)
-        return pack((state.directory, state.environment, state.path, state.log_levels, state.log_floor))
+        path = [*here.path, *(entry for entry in driver.path if entry not in here.path)]
+        return driver._replace(directory=here.directory, environment=here.environment, path=path)
 
     def _define(self, new: list[Any]) -> None:
-        for its_id, data, buffers, _ in new:
-            copy = self._definitions[its_id] = Definition.__new__(Definition)
-            copy.id, copy.data, copy.buffers = its_id, data, buffers
-            copy.size = len(data) + sum(map(len, buffers))
-        for its_id, _, _, needs in new:
+        for its_id, packed, _ in new:
+            self._definitions[its_id] = Definition(Packed(*packed), id=its_id)
+        for its_id, _, needs in new:
             self._definitions[its_id].needs = self._find(needs)
-
-    def _packed(self, data: bytes, buffers: list[bytes], needs: list[int]) -> Packed:
-        return Packed(data, buffers, self._find(needs))
 
     def _find(self, ids: list[int]) -> tuple[Definition, ...]:
         return tuple([self._definitions[its_id] for its_id in ids])

@@ -41,7 +41,7 @@ _inherited: list[Cluster] = []  # Dropping an actor's handle calls into Ray, whi
 class Cluster(WireBackend):
     def __init__(self, outfit: Outfit, output: Output, places: list[Place], fits_workers: bool) -> None:
         """With `fits_workers`, each node's `max_workers` is the default for its own number of cores."""
-        self.options = outfit.options
+        self.options, self.initializer = outfit.options, outfit.initializer
         self.completed = 0
         self.crashed = 0
         self._outfit = outfit

@@ -14,7 +14,7 @@ from jido_actors._action.targets import target_name
 from jido_actors._actors.reactor import reactor
 from jido_actors._supervisor.job import Job
 from jido_actors._supervisor.options import Options
-from jido_actors._wire.code import Packed
+from jido_actors._wire.code import Initializer
 from jido_actors.integrations.ray import _messages as messages
 from jido_actors.integrations.ray._cargo import Stower
 from jido_actors.integrations.ray._messages import Message
@@ -26,7 +26,7 @@ class Outfit(NamedTuple):
     """What a node is set up with."""
 
     options: Options
-    initializer: Packed | None
+    initializer: Initializer | None
     routes: list[int]
 
 
@@ -74,7 +74,7 @@ class Line:
         options, initializer, routes = self._outfit
         with self._reporting(), contextlib.ExitStack() as ending:
             ending.callback(self.gone.set)
-            stowed = initializer and self._stower.stow_packed(initializer)
+            stowed = initializer and self._stower.stow_initializer(initializer)
             actor = Actor(self._place, (options, stowed, routes), self._is_cut)
             self._actor = actor  # So that a fork, which drops this thread's frames, does not free it.
             ending.callback(actor.kill)

@@ -42,7 +42,7 @@ class Node:
         self._taps = Taps(routes, self._on_printed)
         self._pool = Pool(options, self._taps.output, self._on_log)
         if initializer is not None:
-            self._pool._crew.initializer = self._unloader.unload_packed(initializer)
+            self._pool.initializer = self._unloader.unload_initializer(initializer)
 
     # The driver has at most one call of each of these two under way, so messages keep their order.
 

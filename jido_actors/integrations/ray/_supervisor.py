@@ -8,7 +8,7 @@ from typing import Any
 
 from jido_actors._supervisor.job import Backend
 from jido_actors._supervisor.options import refusal
-from jido_actors._supervisor.pool import pack_initializer
+from jido_actors._supervisor.request import packed_initializer
 from jido_actors._supervisor.supervisors import Supervisor
 from jido_actors.integrations.ray import _session
 from jido_actors.integrations.ray._cluster import Cluster
@@ -40,7 +40,7 @@ class RaySupervisor(Supervisor):
         options = dataclasses.replace(
             self._options, initializer=None
         )  # Ray is given none of the user's code.
-        outfit = Outfit(options, pack_initializer(self._options), routes(self._output))
+        outfit = Outfit(options, packed_initializer(self._options), routes(self._output))
         cluster = Cluster(outfit, self._output, self._first_places, self._fits_workers)
         weakref.finalize(self, cluster.abandon).atexit = False
         return cluster

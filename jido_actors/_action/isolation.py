@@ -11,7 +11,6 @@ import types
 from typing import Any
 
 from jido_actors._action.targets import is_model
-from jido_actors._wire.code.faults import attributes_of
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _HOLDERS = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap)
@@ -106,3 +105,9 @@ def _is_record_or_container(kind: type) -> bool:
 def _is_array(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and issubclass(type(value), numpy.ndarray)
+
+
+def attributes_of(obj: Any) -> dict[str, Any]:
+    """What `obj` has in its `__dict__` and its slots."""
+    state: Any = object.__getstate__(obj)
+    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}

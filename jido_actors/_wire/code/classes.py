@@ -1,0 +1,264 @@
+"""Classes that travel by value.
+
+A worker makes each one once, empty, and fills it for every call. It stays the same class, so that what the
+worker has cached is still an instance of it. cloudpickle does so too, but it leaves behind attributes that
+the host has since removed, loses their order and `__slots__`, and runs hooks that have run in the host.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import enum
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from jido_actors._action.hints import annotations_of
+from jido_actors._wire.classes import assign_token, class_with_token, token_of
+from jido_actors._wire.code import models, modules
+from jido_actors._wire.code.importable import is_importable, is_runtime
+from jido_actors._wire.code.names import quoted_names
+from jido_actors._wire.code.scope import scope, sent
+from jido_actors._wire.code.session import Mark, Reduction, Session, Step
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_ATOMS = (str, int, float, bool, bytes, type(None))
+# These count only as a class is made. The last three cannot be set afterwards, if they are properties.
+_AT_CREATION = ("__module__", "__slots__", "__orig_bases__", "__dict__", "__class__", "__name__")
+_OF_A_STRUCTURE = ("_fields_", "_pack_", "_align_", "_layout_", "_anonymous_", "_type_", "_length_")
+_MADE_BY_PYTHON = (
+    "_abc_impl",
+    "__weakref__",
+    "__slotnames__",
+    "__annotations__",
+    "__annotate_func__",
+    "__annotations_cache__",
+)
+_NOT_MEMBERS = frozenset({*_AT_CREATION, *_MADE_BY_PYTHON})
+_SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+_METHODS = (types.FunctionType, classmethod, staticmethod, property)
+
+
+def reduce_class(session: Session, cls: type) -> Reduction:
+    session.code[id(cls)] = cls
+    members = members_of(cls)
+    if session.unsendable:
+        members = {name: session.unsendable.get((id(cls), name), value) for name, value in members.items()}
+    methods = {name: value for name, value in members.items() if type(value) in (*_METHODS, *_ATOMS)}
+    session.unfilled[id(cls)] = Step(_give_methods, cls, methods)
+    annotations = annotations_of(cls)
+    # `abc` has no public way to list what was registered.
+    virtual = [each() for each in abc._get_dump(cls)[0]] if isinstance(cls, abc.ABCMeta) else []  # type: ignore[attr-defined]
+    state = (
+        members,
+        annotations,
+        list(filter(None, virtual)),
+        Mark(functools.partial(session.unfilled.pop, id(cls), None)),
+    )
+    namespace = {name: value for name, value in vars(cls).items() if _counts_at_creation(cls, name, value)}
+    metaclass = Step(type, cls.__base__) if _is_structure(cls) else type(cls)  # Some of those have no name.
+    arguments = assign_token(cls), metaclass, cls.__name__, cls.__qualname__, cls.__bases__, namespace
+    steps = Step(_fill_class, cls, *state), _globals_for(session, cls, annotations), session.entering_code()
+    return _skeleton, arguments, steps, None, None, _finish
+
+
+def members_of(cls: type) -> dict[str, Any]:
+    """The attributes that a worker's class gets for each call."""
+    members = {name: vars(cls)[name] for name in _member_names(cls)}
+    return models.as_sent(cls, members) if "__pydantic_complete__" in members else members
+
+
+def _member_names(cls: type) -> list[str]:
+    names = [
+        name
+        for name, value in vars(cls).items()
+        if name not in _NOT_MEMBERS and not (type(value) in _SLOTS and value.__objclass__ is cls)
+    ]
+    if _is_structure(cls):
+        fields = [name for name in names if type(vars(cls)[name]).__name__ == "CField"]
+        return [name for name in names if name not in (*_OF_A_STRUCTURE, *fields)]
+    return names
+
+
+def _is_structure(cls: type) -> bool:
+    """A `ctypes` class gets its layout once and for all, from its metaclass."""
+    return type(cls).__module__ == "_ctypes"
+
+
+def _counts_at_creation(cls: type, name: str, value: Any) -> bool:
+    if name in _AT_CREATION:
+        return type(value) not in _SLOTS
+    # A library's `__init_subclass__` or metaclass may look for a constant, such as a plugin's name.
+    return (type(value) in _ATOMS and name[:2] != "__") or (name in _OF_A_STRUCTURE and _is_structure(cls))
+
+
+def global_names(cls: type, annotations: dict[str, Any]) -> list[str]:
+    """What `typing` and pydantic will look up in the class's module. A finished model needs nothing."""
+    return [] if vars(cls).get("__pydantic_complete__") else list(quoted_names(annotations.values()))
+
+
+def _globals_for(session: Session, cls: type, annotations: dict[str, Any]) -> Any:
+    module, names = sys.modules.get(cls.__module__), global_names(cls, annotations)
+    if module is None or is_importable(module):
+        return module if names else None
+    variables = vars(module)
+    home = modules.listed_stand_in(variables) if names else modules.stand_in(session, variables)
+    if variables.get(cls.__qualname__) is cls:
+        names.append(cls.__qualname__)  # So that an Action can pickle its instances.
+    return Step(_bind, home, modules.read_globals(session, variables, names))
+
+
+def with_methods_first(session: Session, cls: type, reduction: Reduction) -> Reduction:
+    """For an instance that its own class leads to, as the key of a table that a method reads.
+
+    It is loaded before the class is filled, and needs the class's `__hash__` or `__setstate__` by then.
+    """
+    if isinstance(reduction, str):
+        return reduction
+    return Step(_then, session.unfilled.pop(id(cls)), reduction[0]), *reduction[1:]
+
+
+def reduce_member(member: enum.Enum) -> Reduction:
+    """An enum's member. It is made without the enum's own code, which ran in the host."""
+    base: Any = next(cls for cls in type(member).__mro__ if not cls.__flags__ & _HEAP_TYPE)
+    if hasattr(base, "__getnewargs__"):
+        arguments = base.__getnewargs__(member)
+    else:
+        arguments = () if base is object else base.__reduce__(member)[1]
+    combination = member._value_ if isinstance(member, enum.Flag) else None
+    return (
+        _member,
+        (type(member), base, arguments, member._name_, combination),
+        vars(member),
+        None,
+        None,
+        _update,
+    )
+
+
+# The rest runs in the worker.
+
+
+def _member(cls: type, base: Any, arguments: tuple[Any, ...], name: str, combination: int | None) -> Any:
+    if combination is None:
+        existing = vars(cls).get("_member_map_", {}).get(name)
+    else:
+        existing = vars(cls).get("_value2member_map_", {}).get(combination)
+    return base.__new__(cls, *arguments) if existing is None else existing
+
+
+def _update(obj: object, attributes: dict[str, Any]) -> None:
+    vars(obj).update(attributes)
+
+
+def _then(_: None, function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def _finish(cls: type, steps: object) -> None:
+    """The steps have run, as they were loaded."""
+    models.finish(cls)
+
+
+def _skeleton(
+    token: str, metaclass: type, name: str, qualname: str, bases: tuple[type, ...], namespace: dict[str, Any]
+) -> type:
+    cls = class_with_token(token)
+    if cls is None or type(cls) is not metaclass:
+        cls = _new_class(metaclass, name, bases, {**namespace, "__qualname__": qualname})
+        assign_token(cls, token)
+    elif id(cls) not in scope.classes:
+        if cls.__bases__ != bases:
+            type.__setattr__(cls, "__bases__", bases)
+        models.prepare_for_filling(cls)
+    if (cls.__name__, cls.__qualname__) != (name, qualname):
+        type.__setattr__(cls, "__name__", name)
+        type.__setattr__(cls, "__qualname__", qualname)
+    return cls
+
+
+def _new_class(metaclass: type, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> type:
+    """What hooks that came by value did in the host has come with them, so they do not run again.
+
+    A library's hooks do run, since they may add the class to a table in the worker's copy of that library.
+    """
+    ancestors = {ancestor for base in bases for ancestor in base.__mro__}
+    basic: Any = abc.ABCMeta if issubclass(metaclass, abc.ABCMeta) else type
+    libraries = (each for each in metaclass.__mro__[:-2] if not token_of(each) and not _is_known(each))
+    maker: Any = next(libraries, basic)
+    try:
+        with _without_subclass_hooks(filter(token_of, ancestors)):
+            cls: type = maker.__new__(metaclass, name, bases, dict(namespace))
+            maker.__init__(cls, name, bases, dict(namespace))
+    except Exception:  # They need more than an empty class, or keywords that the class does not remember.
+        with _without_subclass_hooks(ancestors):
+            cls = basic.__new__(metaclass, name, bases, namespace)
+    return cls
+
+
+def _is_known(metaclass: type) -> bool:
+    """Whether all that it does ends up in the class's attributes, as with enums and pydantic's models."""
+    return is_runtime(metaclass.__module__) and metaclass.__module__ != "_ctypes"
+
+
+@contextlib.contextmanager
+def _without_subclass_hooks(classes: Iterable[type]) -> Iterator[None]:
+    hooks = {
+        cls: vars(cls)["__init_subclass__"]
+        for cls in classes
+        if "__init_subclass__" in vars(cls) and not cls.__flags__ & _IMMUTABLE_TYPE
+    }
+    for cls in hooks:
+        type.__delattr__(cls, "__init_subclass__")
+    try:
+        yield
+    finally:
+        for cls, hook in hooks.items():
+            type.__setattr__(cls, "__init_subclass__", hook)
+
+
+def _give_methods(cls: type, methods: dict[str, Any]) -> None:
+    if id(cls) not in scope.classes:
+        methods.pop("__pydantic_complete__", None)
+        _assign(cls, methods)
+
+
+def _fill_class(cls: Any, members: dict[str, Any], annotations: Any, virtual: list[type], _: object) -> None:
+    if id(cls) in scope.classes:
+        return
+    scope.classes[id(cls)] = cls
+    if issubclass(cls, enum.Flag):  # Combinations that the worker has made must stay the same objects.
+        members["_value2member_map_"] |= vars(cls).get("_value2member_map_", {})
+    if annotations or annotations_of(cls):
+        members["__annotations__"] = annotations
+    owned = scope.owned_attributes.get(cls, ())
+    present = [name for name in _member_names(cls) if name not in owned]
+    # Only a class that has changed is emptied first, since another thread may be using it.
+    is_in_order = _ordinary(present) == _ordinary(name for name in members if name not in owned)
+    for name in present:
+        if name not in members or not (is_in_order or name[:2] == "__"):
+            (delattr if _is_structure(cls) else type.__delattr__)(cls, name)
+    _assign(cls, members)
+    for subclass in virtual:
+        cls.register(subclass)
+
+
+def _ordinary(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name[:2] != "__"]
+
+
+def _assign(cls: type, members: dict[str, Any]) -> None:
+    owned = scope.owned_attributes.get(cls, ())
+    assign: Any = (
+        setattr if _is_structure(cls) else type.__setattr__
+    )  # A metaclass may refuse, as enum's does.
+    for name, value in members.items():
+        if name not in owned:
+            assign(cls, name, sent(value))
+
+
+def _bind(home: types.ModuleType, found: modules.Globals) -> None:
+    scope.bind(vars(home), *found)

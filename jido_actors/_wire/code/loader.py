@@ -1,0 +1,93 @@
+"""Loads what `packer` packed. It is for one thread of a worker, between calls."""
+
+from __future__ import annotations
+
+import gc
+import io
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jido_actors._wire.code import models
+from jido_actors._wire.code.entries import entries
+from jido_actors._wire.code.importable import imported
+from jido_actors._wire.code.packer import PackedCall
+from jido_actors._wire.code.parcels import Field, Received, from_field
+from jido_actors._wire.code.scope import scope
+
+_MOST_GARBAGE = 8 << 20
+
+
+class Loaded(NamedTuple):
+    target: Any
+    input: Any
+    context: Mapping[str, Any] | None
+    visit: Mapping[str, Any] | None
+
+
+class LoadError(Exception):
+    """The `role` ("target", "context" or "input") cannot be loaded. The cause says why."""
+
+    def __init__(self, role: str) -> None:
+        self.role = role
+
+
+class Loader:
+    """The inputs of one request."""
+
+    __slots__ = ("_call", "_extras", "_head", "_inputs", "_target")
+
+    def __init__(self, call: PackedCall, blobs: Iterator[io.BytesIO]) -> None:
+        self._call = call
+        self._target = None if call.target is None else _received(call.target, blobs)
+        self._extras = None if call.extras is None else _received(call.extras, blobs)
+        self._head = [part for part in (self._target, self._extras) if part is not None]
+        self._inputs = [_received(field, blobs) for field in call.inputs]
+
+    def load(self, index: int, is_earlier_code_running: bool) -> Loaded:
+        """Everything for one call, afresh. Raises `LoadError`."""
+        call, input = self._call, self._inputs[index]
+        if scope.classes:
+            models.forget_parametrised()
+        scope.begin(call.position + index, is_earlier_code_running)
+        role, context, visit = "target", None, None
+        try:
+            target = imported(*call.name) if isinstance(call.name, tuple) else call.name
+            if not self._head:
+                role = "input"
+                return Loaded(target, pickle.loads(input.data, buffers=input.opened(copy=False)), None, None)
+            unpickler = self._unpickler(input)
+            if self._target is not None:
+                target, _ = unpickler.load()
+            role = "context"
+            if self._extras is not None:
+                context, visit = unpickler.load()
+            role = "input"
+            return Loaded(target, unpickler.load(), context, visit)
+        except BaseException as failure:
+            raise LoadError(role) from failure
+
+    def _unpickler(self, input: Received) -> pickle.Unpickler:
+        buffers = [buffer for part in self._head for buffer in part.opened(copy=True)]
+        data = b"".join([part.data for part in (*self._head, input)])
+        if self._target is not None:
+            garbage.size += len(self._target.data) + sum(map(len, buffers))
+        return pickle.Unpickler(io.BytesIO(data), buffers=buffers + input.opened(copy=False))
+
+
+class _Garbage:
+    """By-value functions and their globals form cycles. Python's collector counts objects, not their size."""
+
+    size = 0
+
+    def collect_if_large(self) -> None:
+        if self.size > _MOST_GARBAGE:
+            self.size = 0
+            gc.collect()
+
+
+garbage = _Garbage()
+
+
+def _received(field: Field, blobs: Iterator[io.BytesIO]) -> Received:
+    return entries[field].received if isinstance(field, int) else from_field(field, blobs)

@@ -1,0 +1,88 @@
+"""Modules that travel by value, and the globals of code that does."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from jido_actors._wire.code.importable import imported, is_findable, is_importable
+from jido_actors._wire.code.scope import KEY, Origin, scope
+from jido_actors._wire.code.session import Reduction, Session, Step
+from jido_actors._wire.code.singletons import PROCESS_CONTAINERS
+
+_BASICS = ("__name__", "__package__", "__file__")
+_NOT_SENT = frozenset({"__builtins__", "__loader__", "__spec__", "__cached__", "__path__", KEY})
+_LazyImport = getattr(types, "LazyImportType", None)
+
+Globals = tuple[dict[str, Any], list[str]]  # The values of some names, and the names that have none.
+
+
+def module_with(variables: dict[str, Any]) -> types.ModuleType | None:
+    """The loaded module whose globals these are."""
+    module = sys.modules.get(variables.get("__name__", ""))
+    return module if getattr(module, "__dict__", None) is variables else None
+
+
+def stand_in(session: Session, variables: dict[str, Any]) -> Step:
+    """Loads as the worker's module for these globals."""
+    step = session.stand_ins.get(id(variables))
+    if step is None:
+        step = session.stand_ins[id(variables)] = Step(_module, *origin_of(variables))
+    return step
+
+
+def origin_of(variables: dict[str, Any]) -> Origin:
+    basics = {key: variables[key] for key in _BASICS if isinstance(variables.get(key), str)}
+    name, module = basics.get("__name__", ""), module_with(variables)
+    if "__path__" in variables:
+        basics["__path__"] = list(variables["__path__"])
+    key = variables.get(KEY) or (name if module is not None else f"{name} {os.getpid()} {id(variables)}")
+    # One that a worker could import stays out of `sys.modules`, so that an `import` gets all of it.
+    is_listed = module is not None and not is_findable(module)
+    return Origin(key, basics, getattr(variables.get("__spec__"), "name", name), is_listed)
+
+
+def listed_stand_in(variables: dict[str, Any]) -> Step:
+    """As `stand_in`, for a module that somebody will look for in `sys.modules`."""
+    return Step(_module, *origin_of(variables)._replace(is_listed=True))
+
+
+def read_globals(session: Session, variables: dict[str, Any], names: Iterable[str]) -> Globals:
+    values, absent = {}, []
+    for name in names:
+        if name not in variables:
+            absent.append(name)
+            continue
+        value = variables[name]
+        if type(value) is _LazyImport:
+            value = value.resolve()
+        if session.unsendable:
+            value = session.unsendable.get((id(variables), name), value)
+        values[name] = PROCESS_CONTAINERS.get(id(value), value)
+    return values, absent
+
+
+def names_in_module(module: types.ModuleType) -> list[str]:
+    return [name for name in vars(module) if name not in _NOT_SENT]
+
+
+def reduce_module(session: Session, module: types.ModuleType) -> Reduction:
+    if is_importable(module):
+        return imported, (module.__name__,)
+    origin = tuple(origin_of(vars(module)))
+    if module is sys.modules["__main__"]:  # All of a script would be too much, and would hardly pickle.
+        return _module, origin
+    session.code[id(module)] = module
+    state = read_globals(session, vars(module), names_in_module(module)), session.entering_code()
+    return _module, origin, state, None, None, _fill_module
+
+
+def _module(*origin: Any) -> types.ModuleType:
+    return scope.module(Origin(*origin))
+
+
+def _fill_module(module: types.ModuleType, state: tuple[Globals, None]) -> None:
+    scope.bind(vars(module), *state[0])

@@ -1,0 +1,118 @@
+"""What an initializer that travels by value assigns or changes belongs to its worker."""
+
+import pytest
+
+import jido_actors as jido
+from tests.wire.worker import Worker, notebook, run_script
+
+SHOP = """
+    import sqlite3, threading
+    RATE, DISCOUNTS, TAX, calls, database = 1.0, {}, 1, 0, None
+    class Model:
+        shared = None
+        def predict(self): return SHIFT
+    SHIFT = 1
+    def tool(): return tool.loaded
+    def init():
+        global RATE, calls, database, model
+        RATE, calls, model = 1.25 * TAX, 0, Model()
+        DISCOUNTS["all"] = 10
+        database = Model.shared = sqlite3.connect(":memory:")
+        tool.loaded = "loaded"
+    def price(amount): return (amount * RATE - DISCOUNTS.get("all", 0)) * TAX
+    def count():
+        global calls, TAX
+        calls += 1
+        TAX += 1
+        return calls, TAX
+    def query(): return database.execute("SELECT 1").fetchone(), Model.shared is database, tool()
+    def predict(): return model.predict()
+"""
+
+
+@pytest.fixture
+def shop():
+    scope = notebook(SHOP)
+    with Worker(initializer=scope["init"]) as worker:
+        yield scope, worker
+
+
+def test_globals_that_it_assigns_or_changes_stay_and_the_others_follow_the_host(shop):
+    scope, worker = shop
+    assert worker.call(scope["price"], amount=100) == 115
+    scope.update(RATE=9, TAX=2, DISCOUNTS={"all": 99})
+    assert worker.call(scope["price"], amount=100) == 230
+
+
+def test_an_action_can_change_what_the_worker_owns_and_nothing_else(shop):
+    scope, worker = shop
+    assert [worker.call(scope["count"]) for _ in range(3)] == [(1, 2), (2, 2), (3, 2)]
+
+
+def test_the_host_may_have_run_it_too(shop):
+    scope, worker = shop
+    assert worker.call(scope["query"]) == ((1,), True, "loaded")
+    scope["init"]()
+    assert worker.call(scope["query"]) == ((1,), True, "loaded")
+    scope["database"].close()
+
+
+def test_an_object_that_it_made_reads_the_present_globals(shop):
+    scope, worker = shop
+    for scope["SHIFT"] in (1, 2):
+        assert worker.call(scope["predict"]) == scope["SHIFT"]
+
+
+def test_a_global_that_cannot_be_sent_and_is_not_the_workers_is_named(shop):
+    scope, worker = shop
+    error = worker.run(notebook("lock = threading.Lock()\ndef f(): return lock", scope)["f"]).error
+    assert (error.type, error.details["path"]) == ("configuration_error", "f's global lock")
+
+
+def test_nothing_else_is_left_from_an_earlier_call(shop):
+    scope, worker = shop
+    notebook("other = 1\ndef named(): return other\ndef unnamed(): return eval('other')", scope)
+    assert worker.call(scope["named"]) == 1
+    assert worker.run(scope["unnamed"]).error.raised(NameError)
+
+
+def test_its_thread_and_the_calls_share_one_namespace():
+    scope = notebook(
+        """
+        import threading
+        token = "old"
+        def init():
+            global asked, done, token
+            asked, done, token = threading.Event(), threading.Event(), "first"
+            threading.Thread(target=refresh).start()
+        def refresh():
+            global token
+            asked.wait()
+            token = "refreshed"
+            done.set()
+        def f():
+            asked.set()
+            done.wait()
+            return token
+        """
+    )
+    with Worker(initializer=scope["init"]) as worker:
+        assert worker.call(scope["f"]) == "refreshed"
+
+
+@pytest.mark.parametrize("options", ["", "sandbox=jido.Sandbox()"])
+def test_in_a_script(tmp_path, options):
+    if options:
+        try:
+            jido.Supervisor(sandbox=jido.Sandbox())
+        except jido.errors.ConfigurationError as refusal:
+            pytest.skip(refusal.message)
+    script = f"""
+        RATE = 1
+        async def init():
+            global RATE
+            RATE = 2
+        with Worker(initializer=init, {options}) as warmed:
+            assert [each.call(lambda: RATE) for each in (warmed, warmed, worker)] == [2, 2, 1]
+    """
+    run_script(tmp_path, script)
