@@ -42,7 +42,8 @@ def family(gate):
 @pytest.mark.timeout(600)
 def test_the_contract_holds_with_nothing_but_posix():
     suites = ["tests/contract", "tests/process/test_sending_ahead.py", "tests/flow/test_running.py"]
-    pytest_again = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not the_example", *suites]
+    others = "not the_example and not sandbox"  # One wants a clean stderr, and a sandbox is refused.
+    pytest_again = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", others, *suites]
     env = without(*EVERYTHING) | {"JIDO_TEST_SUPERVISORS": "processes"}
     with start_python("-W", "default", *pytest_again, cwd=ROOT, env=env, stderr=subprocess.STDOUT) as run:
         output = run.communicate()[0]
