@@ -10,9 +10,9 @@ from jido_actors._exec.handle import Handle, cancel, handle_message, wait
 from jido_actors._exec.mailbox import Done, Notice, Progress
 from jido_actors._exec.run import run, run_async
 from jido_actors._exec.stepwise import Execution, Work, start
+from jido_actors._pool.supervisors import InProcessSupervisor, Supervisor
 from jido_actors._public import publish as _publish
-from jido_actors._supervisor.sandbox.policy import Sandbox
-from jido_actors._supervisor.supervisors import InProcessSupervisor, Supervisor
+from jido_actors._sandbox.policy import Sandbox
 from jido_actors._wire.codec import register_type
 
 __all__ = [

@@ -7,7 +7,17 @@ from types import FunctionType
 from typing import Any
 
 from jido_actors._action.action import Action
-from jido_actors._action.machine import (
+from jido_actors._action.results import Continue, Err, Outcome, Redirect
+from jido_actors._action.targets import (
+    Instruction,
+    as_mapping,
+    innermost,
+    is_action,
+    not_a_target,
+    target_name,
+)
+from jido_actors._machine import (
+    Answer,
     Batch,
     Call,
     Close,
@@ -18,15 +28,6 @@ from jido_actors._action.machine import (
     Span,
     Timer,
     timed_out,
-)
-from jido_actors._action.results import Continue, Err, Outcome, Redirect
-from jido_actors._action.targets import (
-    Instruction,
-    as_mapping,
-    innermost,
-    is_action,
-    not_a_target,
-    target_name,
 )
 from jido_actors.errors import ActionExecutionError, JidoError
 from jido_actors.flow import Flow
@@ -62,9 +63,10 @@ class Chain(Machine):
         self._tracing = tracing
         return self._enter(self._target, self._input)
 
-    def on_result(self, call: Call, outcome: Outcome) -> Sequence[Command]:
+    def on_result(self, answer: Answer) -> Sequence[Command]:
         if self._flow is not None:
-            return self._through(self._flow.on_result(call, outcome))
+            return self._through(self._flow.on_result(answer))
+        call, outcome = answer.call, answer.outcome
         commands = self._follow(outcome) if isinstance(outcome, Continue) else (Finish(outcome),)
         if call.span is None:
             return commands

@@ -15,7 +15,14 @@ from threading import get_ident
 from time import monotonic
 from typing import Any, ClassVar
 
-from jido_actors._action.machine import (
+from jido_actors._action.results import Err
+from jido_actors._call.outcomes import cannot_cross
+from jido_actors._exec.mailbox import Mailbox, Progress
+from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._loop.reactor import Alarm, reactor
+from jido_actors._loop.threads import borrow
+from jido_actors._machine import (
+    Answer,
     Batch,
     Call,
     Close,
@@ -31,18 +38,12 @@ from jido_actors._action.machine import (
     Withdraw,
     timed_out,
 )
-from jido_actors._action.results import Err
-from jido_actors._actors.reactor import Alarm, reactor
-from jido_actors._actors.threads import borrow
-from jido_actors._exec.mailbox import Mailbox, Progress
-from jido_actors._supervisor.base import BaseSupervisor
-from jido_actors._supervisor.job import STOPPED, Backend, Job
+from jido_actors._pool.base import BaseSupervisor
+from jido_actors._pool.job import STOPPED, Backend, Job
 from jido_actors._wire.codec import CodecError
 from jido_actors._wire.frames import OVERHEAD
-from jido_actors._wire.outcomes import cannot_cross
-from jido_actors._worker.perform import explained
 from jido_actors.errors import ActionExecutionError, ActionTimeoutError, JidoError
-from jido_actors.errors._signals import reraise_interruption
+from jido_actors.errors._foreign import explained
 from jido_actors.telemetry._tracker import Observer, Trace, Tracker
 
 _MOST_UNREAD_PROGRESS = 128 << 20
@@ -138,7 +139,7 @@ class Driver:
 
     def _note_failure(self, job: Job, failure: JidoError) -> None:
         if job.started:
-            job.call.in_doubt = self._is_in_doubt = True
+            job.in_doubt = self._is_in_doubt = True
         if isinstance(failure, ActionTimeoutError) and not job.call.whole:
             self._supervisor._timed_out += 1
             if not job.started:
@@ -210,10 +211,9 @@ class Driver:
             outcomes = self._backend.outcomes(job)
         if job.progress_failure is not None:
             outcomes[-1:] = [Err(job.progress_failure)]
-        call.quick = job.is_quick
         if type(call) is Batch:
             return self.machine.on_batch(call, outcomes)
-        return self.machine.on_result(call, outcomes[0])
+        return self.machine.on_result(Answer(call, outcomes[0], job.is_quick, job.in_doubt))
 
     def _on_progress(self, report: tuple[Job, bytes, Callable[[], object]]) -> Sequence[Command]:
         job, payload, done = report

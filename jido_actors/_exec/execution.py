@@ -15,19 +15,19 @@ from threading import get_ident
 from time import monotonic
 from typing import Any, NamedTuple
 
-from jido_actors._action.machine import Command, Finish, Machine
 from jido_actors._action.results import Err
-from jido_actors._actors.inline import InlineActor
-from jido_actors._actors.reactor import Alarm, reactor
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, Chain
 from jido_actors._exec.driver import Driver
 from jido_actors._exec.owner import Owner
 from jido_actors._exec.state import HandleState
-from jido_actors._supervisor.base import BaseSupervisor
-from jido_actors._supervisor.job import Job
-from jido_actors._supervisor.logs import log_relay
-from jido_actors._worker.perform import explained
+from jido_actors._loop.inline import InlineActor
+from jido_actors._loop.reactor import Alarm, reactor
+from jido_actors._machine import Command, Finish, Machine
+from jido_actors._pool.base import BaseSupervisor
+from jido_actors._pool.job import Job
+from jido_actors._pool.logs import log_relay
 from jido_actors.errors import ActionTimeoutError, AsyncExecutionError, ExecutionCancelledError, JidoError
+from jido_actors.errors._foreign import explained
 from jido_actors.telemetry._delivery import Flush, Overdue, Stop
 from jido_actors.telemetry._tracker import Trace, Tracker
 
@@ -313,7 +313,7 @@ class _Nested(Execution):
         super()._publish(result)
         job = self._job
         self._outer.has_logged |= self.has_logged
-        job.call.in_doubt = self._is_in_doubt or (self._has_started and type(self._cause) is not Finish)
+        job.in_doubt = self._is_in_doubt or (self._has_started and type(self._cause) is not Finish)
         job.started, job.place = self._has_started, None
         if isinstance(self._cause, Abort):
             job.end(self._cause.error)

@@ -14,7 +14,7 @@ from jido_actors._exec.execution import Cancel, Execution, Watch
 from jido_actors._exec.mailbox import Done, Notice
 from jido_actors._exec.owner import Owner, current_owner
 from jido_actors._exec.state import HandleState
-from jido_actors._supervisor.options import seconds
+from jido_actors._pool.options import seconds
 from jido_actors.errors import AsyncTimeoutError, ExecutionCancelledError, InvalidHandleError, JidoError
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import pykka
 
-from jido_actors._supervisor.options import refusal
+from jido_actors._pool.options import refusal
 from jido_actors.errors import ConfigurationError
 
 if TYPE_CHECKING:

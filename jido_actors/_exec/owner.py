@@ -7,9 +7,9 @@ import os
 import sys
 import threading
 
-from jido_actors._actors.threads import borrow
 from jido_actors._exec.mailbox import LoopBell
-from jido_actors._supervisor.base import Ward
+from jido_actors._loop.threads import borrow
+from jido_actors._pool.base import Ward
 from jido_actors.errors import ExecutionCancelledError
 
 logger = logging.getLogger("jido_actors")

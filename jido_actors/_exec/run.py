@@ -8,7 +8,6 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from jido_actors._action.context import current_context
 from jido_actors._action.isolation import isolate
-from jido_actors._action.machine import Command, Finish, Machine
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import as_mapping, innermost
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, PLAIN_TARGETS, Chain
@@ -17,9 +16,10 @@ from jido_actors._exec.handle import Handle
 from jido_actors._exec.mailbox import Mailbox
 from jido_actors._exec.owner import current_owner
 from jido_actors._exec.state import HandleState
-from jido_actors._supervisor import options
-from jido_actors._supervisor.base import BaseSupervisor
-from jido_actors._supervisor.supervisors import chosen
+from jido_actors._machine import Command, Finish, Machine
+from jido_actors._pool import options
+from jido_actors._pool.base import BaseSupervisor
+from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError
 from jido_actors.telemetry._tracker import Observer, new_trace, new_tracker
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jido_actors._exec.mailbox import Mailbox, Notice
 from jido_actors._exec.owner import Owner
-from jido_actors._supervisor.base import Ward
+from jido_actors._pool.base import Ward
 from jido_actors.errors import InvalidHandleError
 
 

@@ -16,15 +16,15 @@ from typing import Any, Literal, NamedTuple
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context, new_id
 from jido_actors._action.isolation import isolate
-from jido_actors._action.machine import Batch, Call, Command, Finish, Machine, Timer
 from jido_actors._action.results import Continue, Err, Ok, Outcome
 from jido_actors._action.targets import Instruction, innermost, is_action
+from jido_actors._call.perform import import_target
 from jido_actors._exec import execution as actor
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS
 from jido_actors._exec.run import _checked, complete
-from jido_actors._supervisor.base import BaseSupervisor
-from jido_actors._supervisor.supervisors import chosen
-from jido_actors._worker.perform import import_target
+from jido_actors._machine import Answer, Batch, Call, Command, Finish, Machine, Timer
+from jido_actors._pool.base import BaseSupervisor
+from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import InvalidExecutionError, JidoError
 from jido_actors.flow import Flow
 from jido_actors.flow._components import Component
@@ -270,8 +270,8 @@ class _Stint(Machine):
     def start(self, tracing: bool) -> Sequence[Command]:
         return self._or_pause(self._begin(tracing))
 
-    def on_result(self, call: Call, outcome: Outcome) -> Sequence[Command]:
-        return self._or_pause(self._scheduler.on_result(call, outcome))
+    def on_result(self, answer: Answer) -> Sequence[Command]:
+        return self._or_pause(self._scheduler.on_result(answer))
 
     def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:
         return self._or_pause(self._scheduler.on_batch(batch, outcomes))
@@ -302,8 +302,8 @@ class _Import(Machine, Runnable):
         found = import_target(self.name)
         return Continue(found) if isinstance(innermost(found), Flow) else None
 
-    def on_result(self, call: Call, outcome: Outcome) -> Sequence[Command]:
-        return [Finish(outcome)]
+    def on_result(self, answer: Answer) -> Sequence[Command]:
+        return [Finish(answer.outcome)]
 
 
 def _refusal(reason: str) -> InvalidExecutionError:

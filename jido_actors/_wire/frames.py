@@ -27,12 +27,20 @@ FAILURE: Final = 0xB2
 PROGRESS: Final = 0xB3
 LOG: Final = 0xB4
 READY: Final = 0xB5  # Holds an error if the set-up failed.
+RETIRING: Final = 0xB6  # It will take no further ticket, and exits once the host hangs up.
+DOOMED: Final = 0xB7  # The next answer counts only once the worker is dead. It takes no further ticket.
 
 TO_WORKER: Final = frozenset({BLOB, AMBIENT, DEFINE, FORGET, SET_UP, CALL})
-FROM_WORKER: Final = frozenset({BLOB, VALUE, OUTCOME, FAILURE, PROGRESS, LOG, READY})
+FROM_WORKER: Final = frozenset({BLOB, VALUE, OUTCOME, FAILURE, PROGRESS, LOG, READY, RETIRING, DOOMED})
 
 # What a frame costs its reader beyond its bytes, so that a flood of empty ones is counted too.
 OVERHEAD: Final = 256
+
+# The host always reads, so that an answer never waits behind logs. Instead, a worker holds itself back: it
+# sends no log record or progress while those that it has sent cost more than WINDOW. For each CREDIT of that
+# cost that the host has dealt with, it writes a byte to the worker's credit pipe.
+WINDOW: Final = 4 << 20
+CREDIT: Final = 64 * 1024
 
 Buffer = bytes | memoryview
 

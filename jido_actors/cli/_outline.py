@@ -9,7 +9,7 @@ from typing import Any
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.targets import innermost
-from jido_actors._worker.perform import import_target
+from jido_actors._call.perform import import_target
 from jido_actors.errors import ConfigurationError, JidoError
 from jido_actors.flow import Flow
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from jido_actors.errors import ActionExecutionError, JidoError
 from jido_actors.errors._base import class_name
 
@@ -18,4 +20,20 @@ def from_exception(exception: BaseException, cls: type[JidoError] = ActionExecut
     error = cls(f"{name}: {text}" if text else name, {"exception": name})
     error._lineage = tuple(class_name(base) for base in type(exception).__mro__[:-1])
     error.__cause__ = exception
+    return error
+
+
+def as_error(exception: BaseException) -> JidoError:
+    error = from_exception(exception)
+    if isinstance(exception, SystemExit):
+        code = exception.code
+        error.details["exit_code"] = code if isinstance(code, int) else int(code is not None)
+    return error
+
+
+def explained(cls: type[JidoError], what: str, failure: BaseException, **details: Any) -> JidoError:
+    """An error of class `cls` that says `what` could not be done, and why."""
+    cause = from_exception(failure)
+    error = cls(f"{what}: {cause.message}", {"exception": type(failure).__name__, **details})
+    error._lineage, error.__cause__ = cause._lineage, failure
     return error

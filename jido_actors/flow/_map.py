@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from jido_actors._action.machine import Batch, Call, Series
 from jido_actors._action.results import Ok, Outcome
+from jido_actors._machine import Answer, Batch, Series
 from jido_actors.errors import JidoError
 from jido_actors.flow._units import Unit, error_of
 
@@ -66,11 +66,11 @@ class MapUnit(Unit):
         elif not (self._batch_size > 1 and run.may_batch and self._admit_batch(run, item)):
             self._admit_item(run, item)
 
-    def on_outcome(self, run: Scheduler, call: Call, outcome: Outcome) -> None:
-        self._quick = self._quick + 1 if call.quick else 0
+    def on_outcome(self, run: Scheduler, answer: Answer) -> None:
+        self._quick = self._quick + 1 if answer.was_quick else 0
         if self._quick == QUICK_BEFORE_BATCHING:
             self._batch_size = FIRST_BATCH
-        super().on_outcome(run, call, outcome)
+        super().on_outcome(run, answer)
 
     def on_batch(self, run: Scheduler, batch: Batch, outcomes: list[Outcome]) -> None:
         start = batch.key[1]

@@ -11,7 +11,9 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jido_actors._action.machine import (
+from jido_actors._action.results import Err, Outcome
+from jido_actors._machine import (
+    Answer,
     Batch,
     Call,
     Close,
@@ -23,7 +25,6 @@ from jido_actors._action.machine import (
     Timer,
     Withdraw,
 )
-from jido_actors._action.results import Err, Outcome
 from jido_actors.errors import FlowExecutionError, FlowInternalError, FlowTimeoutError, JidoError
 from jido_actors.flow._flow import Flow
 from jido_actors.flow._map import MapUnit
@@ -85,12 +86,13 @@ class Scheduler(Machine):
         self.attempt(self.root, None, self.root.enter, self, self.flow._plan, self._input)
         return self.advance()
 
-    def on_result(self, call: Call, outcome: Outcome) -> Sequence[Command]:
+    def on_result(self, answer: Answer) -> Sequence[Command]:
+        call, outcome = answer.call, answer.outcome
         if self._settle(call, fits=type(call) is not Batch):
             unit, item = call.key
             if call.span is not None:
                 self.close_span(call.span, outcome.error if isinstance(outcome, Err) else None)
-            self.attempt(unit, item, unit.on_outcome, self, call, outcome)
+            self.attempt(unit, item, unit.on_outcome, self, answer)
         return self.advance()
 
     def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:

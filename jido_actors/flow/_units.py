@@ -14,9 +14,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from jido_actors._action.machine import Call, Span
-from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
+from jido_actors._action.results import Continue, Err, Ok, Redirect
 from jido_actors._action.targets import as_mapping, is_model
+from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._machine import Answer, Call, Span
 from jido_actors.errors import (
     ConfigurationError,
     FlowExecutionError,
@@ -25,7 +26,6 @@ from jido_actors.errors import (
     JidoError,
 )
 from jido_actors.errors._foreign import from_exception
-from jido_actors.errors._signals import reraise_interruption
 from jido_actors.flow._plan import Node, Plan, Target
 from jido_actors.flow._resolve import Scope
 
@@ -94,7 +94,8 @@ class Unit:
     def on_error(self, run: Scheduler, error: JidoError, item: int | None) -> None:
         run.fail(self, error, item)
 
-    def on_outcome(self, run: Scheduler, call: Call, outcome: Outcome) -> None:
+    def on_outcome(self, run: Scheduler, answer: Answer) -> None:
+        call, outcome = answer.call, answer.outcome
         if isinstance(outcome, Ok):
             self.on_value(run, outcome.value, call.key[1])
         else:
@@ -215,7 +216,8 @@ class IterateUnit(Unit):
 class DispatchUnit(StepUnit):
     __slots__ = ()
 
-    def on_outcome(self, run: Scheduler, call: Call, outcome: Outcome) -> None:
+    def on_outcome(self, run: Scheduler, answer: Answer) -> None:
+        call, outcome = answer.call, answer.outcome
         if isinstance(outcome, Redirect):
             raise ConfigurationError(
                 f"the expander {call.target} is a Flow; return Continue to it from an Action"
@@ -223,7 +225,7 @@ class DispatchUnit(StepUnit):
         if call.may_continue and isinstance(outcome, Continue):
             run.finish(outcome)
         elif call.may_continue or isinstance(outcome, Err | Continue):
-            super().on_outcome(run, call, outcome)
+            super().on_outcome(run, answer)
         else:
             self.frame.body = outcome.value
             self.call(run, self.node.expander).may_continue = True

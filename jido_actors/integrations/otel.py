@@ -27,7 +27,7 @@ try:
     from opentelemetry.sdk.trace.sampling import Decision
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    from jido_actors._worker.tracing import inside, span_context
+    from jido_actors._call.tracing import inside, span_context
 except ModuleNotFoundError as missing:
     raise ModuleNotFoundError(
         "tracing needs the OpenTelemetry SDK: pip install 'jido-actors[otel]'", name=missing.name

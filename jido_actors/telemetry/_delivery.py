@@ -9,9 +9,9 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
-from jido_actors._actors.inline import InlineActor
-from jido_actors._actors.reactor import Alarm, reactor
-from jido_actors._actors.threads import Threads, borrow
+from jido_actors._loop.inline import InlineActor
+from jido_actors._loop.reactor import Alarm, reactor
+from jido_actors._loop.threads import Threads, borrow
 from jido_actors.telemetry._subscriptions import Event, Subscription, logger
 
 _MOST_QUEUED = 100_000

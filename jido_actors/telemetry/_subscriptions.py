@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from jido_actors._action.context import Carrier
+from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors.errors import ConfigurationError
-from jido_actors.errors._signals import reraise_interruption
 
 logger = logging.getLogger("jido_actors")
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jido_actors._action.context import Carrier, current_context, new_id
-from jido_actors._action.machine import Span
+from jido_actors._machine import Span
 from jido_actors.errors import JidoError
 from jido_actors.telemetry._delivery import Delivery
 from jido_actors.telemetry._subscriptions import Event, Subscription, in_handler, logger, registry

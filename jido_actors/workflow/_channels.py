@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jido_actors._action.shared import Shared, joined
+from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire.codec import CodecError, encode
-from jido_actors._worker.perform import explained
 from jido_actors.errors import MergeConflictError, WorkflowError
-from jido_actors.errors._signals import reraise_interruption
+from jido_actors.errors._foreign import explained
 from jido_actors.workflow._purity import only_reads
 from jido_actors.workflow._run import Branch
 from jido_actors.workflow._state import Facts, State, copy_of, value_of

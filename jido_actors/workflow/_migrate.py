@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from jido_actors._worker.perform import explained
+from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors.errors import RunConflictError
-from jido_actors.errors._signals import reraise_interruption
+from jido_actors.errors._foreign import explained
 from jido_actors.workflow._channels import same
 from jido_actors.workflow._journal import StoredRun
 from jido_actors.workflow._plan import Plan

@@ -19,7 +19,7 @@ from jido_actors._action.hints import signature_of
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import Instruction, as_mapping, innermost, is_model
 from jido_actors._wire.code.stored import ReceivedShared
-from jido_actors._worker.control import for_templates
+from jido_actors._wire.control import for_templates
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._signals import Interrupt
 from jido_actors.workflow._state import State, StateView, copy_of

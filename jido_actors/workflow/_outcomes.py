@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from jido_actors._action.machine import Call
+from jido_actors._call.outcomes import cannot_cross
+from jido_actors._machine import Answer, Call
 from jido_actors._wire.codec import CodecError
-from jido_actors._wire.outcomes import cannot_cross
 from jido_actors.errors import ActionExecutionError, JidoError, RoutingError
 from jido_actors.workflow._channels import Channels, identical
 from jido_actors.workflow._nodes import ECHO, PAUSE, handed_back
@@ -40,10 +40,10 @@ def changes_of(plan: Plan, branch: Branch, updates: dict[str, Any], extras: Any)
     return facts
 
 
-def may_have_acted(call: Call, error: JidoError) -> bool:
+def may_have_acted(answer: Answer, error: JidoError) -> bool:
     """Whether an attempt was killed, crashed, or ran to its end and lost its result."""
     could_not_cross = isinstance(error, ActionExecutionError) and error.details.keys() >= {"path", "type"}
-    return call.in_doubt or could_not_cross or error.details.get("phase") in ("output", "flow_output")
+    return answer.in_doubt or could_not_cross or error.details.get("phase") in ("output", "flow_output")
 
 
 def details_of(error: JidoError, node: str) -> JidoError:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jido_actors._action.targets import innermost
-from jido_actors._worker.perform import explained
+from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError, RoutingError
-from jido_actors.errors._signals import reraise_interruption
+from jido_actors.errors._foreign import explained
 from jido_actors.workflow._channels import Channels
 from jido_actors.workflow._definition import Definition, Edge, NodeSpec, Options, Topology
 from jido_actors.workflow._nodes import (

@@ -10,13 +10,13 @@ from typing import Any
 
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
-from jido_actors._action.machine import Call
 from jido_actors._action.results import Ok
 from jido_actors._action.targets import is_model
-from jido_actors._supervisor.sandbox.terms import Terms
+from jido_actors._machine import Call
+from jido_actors._sandbox.terms import Terms
+from jido_actors._sandbox.unconverted import Unconverted, as_declared
 from jido_actors._wire.codec import functions_for
-from jido_actors._worker.control import for_templates
-from jido_actors._worker.sandbox.unconverted import Unconverted, as_declared
+from jido_actors._wire.control import for_templates
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._nodes import ECHO, ActionNode, FunctionNode, as_updates
 from jido_actors.workflow._signals import Directive, Emit, Stop

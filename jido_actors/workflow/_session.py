@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from jido_actors._action.context import Context
-from jido_actors._action.machine import Call, Close, Command, Finish, Machine, Mark, Open, Report, Timer
-from jido_actors._action.results import Err, Outcome
-from jido_actors._worker.perform import explained
+from jido_actors._action.results import Err
+from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._machine import Answer, Call, Close, Command, Finish, Machine, Mark, Open, Report, Timer
 from jido_actors.errors import ActionExecutionError, JidoError, RunTimeoutError, SaverError, WorkflowError
-from jido_actors.errors._signals import reraise_interruption
+from jido_actors.errors._foreign import explained
 from jido_actors.workflow._commands import Dispatch, Recall, Store
 from jido_actors.workflow._journal import StoredRun, restore
 from jido_actors.workflow._nodes import context_parameter
@@ -45,8 +45,8 @@ class Session(Machine):
     def start(self, tracing: bool) -> Sequence[Command]:
         return self._carry_out(self._walker.start(tracing, self._resumed))
 
-    def on_result(self, call: Call, outcome: Outcome) -> Sequence[Command]:
-        return self._carry_out(self._walker.on_result(call, outcome))
+    def on_result(self, answer: Answer) -> Sequence[Command]:
+        return self._carry_out(self._walker.on_result(answer))
 
     def on_timer(self, timer: Timer) -> Sequence[Command]:
         return self._carry_out(self._walker.on_timer(timer))

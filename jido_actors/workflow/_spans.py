@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jido_actors._action.machine import Close, Open, Span
+from jido_actors._machine import Close, Open, Span
 from jido_actors.workflow._results import Completed, Failed, RunResult
 from jido_actors.workflow._run import Branch, Run
 

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Self
 
-from jido_actors._actors.threads import borrow
 from jido_actors._exec.handle import Handle, _resolve
 from jido_actors._exec.owner import current_owner
+from jido_actors._loop.threads import borrow
 from jido_actors.errors import ExecutionCancelledError
 from jido_actors.workflow._results import RunResult
 

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jido_actors._action.machine import Call, Close, Deadline, Finish, Open, Post, Timer
-from jido_actors._action.results import Err, Ok, Outcome
+from jido_actors._action.results import Err, Ok
+from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._machine import Answer, Call, Close, Deadline, Finish, Open, Post, Timer
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, JidoError, RunTimeoutError, WorkflowError
-from jido_actors.errors._signals import reraise_interruption
 from jido_actors.workflow._commands import Dispatch, Recall, Store
 from jido_actors.workflow._journal import Journal
 from jido_actors.workflow._outcomes import (
@@ -82,7 +82,8 @@ class Walker:
         self._out.append(Deadline(self._run_timeout))
         return self._commands()
 
-    def on_result(self, call: Call, outcome: Outcome) -> list[Any]:
+    def on_result(self, answer: Answer) -> list[Any]:
+        call, outcome = answer.call, answer.outcome
         branch, node = call.key
         del self._busy[branch]
         if isinstance(outcome, Ok):
@@ -94,7 +95,7 @@ class Walker:
             self._out += self._close(call, error)
             never_began = self._expired and error.details.get("started") is False
             if not (never_began and branch is self.run.undoer):
-                self._attempt_failed(branch, node, error, in_doubt=may_have_acted(call, error))
+                self._attempt_failed(branch, node, error, in_doubt=may_have_acted(answer, error))
         return self._commands()
 
     def on_timer(self, timer: Timer) -> list[Any]:

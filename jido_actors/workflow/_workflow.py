@@ -10,7 +10,7 @@ from typing import Any
 from jido_actors._exec.mailbox import Mailbox
 from jido_actors._exec.owner import current_owner
 from jido_actors._exec.run import complete, launch
-from jido_actors._supervisor.supervisors import chosen
+from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError, NoCheckpointError, NoSaverError, RunConflictError
 from jido_actors.workflow._definition import Definition, Options
 from jido_actors.workflow._history import Checkpoint, latest_checkpoint

@@ -26,7 +26,7 @@ import psutil
 import pykka
 
 import jido_actors as jido
-from jido_actors._actors import threads
+from jido_actors._loop import threads
 from jido_actors._platform.processes import send_signal
 from jido_actors.workflow import MemorySaver
 from tests.benchmarks import soak_cases

@@ -5,10 +5,10 @@ import errno
 import gc
 import os
 
+from jido_actors._child.uplink import Uplink
+from jido_actors._child.worker import Worker
 from jido_actors._wire import frames
 from jido_actors._wire.codec import encode
-from jido_actors._worker.uplink import Uplink
-from jido_actors._worker.worker import Worker
 
 
 def attempt(work, *arguments):

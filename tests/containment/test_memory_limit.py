@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import jido_actors as jido
+from jido_actors._child import memory
 from jido_actors._platform import procfs
-from jido_actors._worker import memory
 from jido_actors.errors import ConfigurationError
 from tests.support import PATIENCE, eventually, is_alive, wait_for_exit
 

@@ -14,8 +14,8 @@ import pydantic
 import pytest
 
 import jido_actors as jido
+from jido_actors._call.outcomes import encode_outcome
 from jido_actors._wire import frames
-from jido_actors._wire.outcomes import encode_outcome
 from jido_actors.errors import ActionExecutionError, ActionTimeoutError, ConfigurationError, InvalidInputError
 from jido_actors.flow import Flow, Map, Step, ref
 from jido_actors.workflow import END, START, Directive, Emit, Graph, MemorySaver, Stop, interrupt

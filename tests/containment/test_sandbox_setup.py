@@ -165,4 +165,4 @@ def test_without_a_sandbox_its_code_is_not_loaded(tmp_path):
         print(*loaded())
     """
     names = output_of(start_script(tmp_path, source)).split()
-    assert names == ["jido_actors._supervisor.sandbox", "jido_actors._supervisor.sandbox.policy"]
+    assert names == ["jido_actors._sandbox", "jido_actors._sandbox.policy"]

@@ -27,8 +27,8 @@ import psutil
 import pytest
 
 import jido_actors as jido
-from jido_actors._worker.sandbox import kernel, syscalls
-from jido_actors._worker.sandbox.broker import LARGEST_FILE, MOST_PROCESSES, MOST_THREADS
+from jido_actors._child.sandbox.broker import LARGEST_FILE, MOST_PROCESSES, MOST_THREADS
+from jido_actors._sandbox import kernel, syscalls
 from tests.containment import old_kernel
 from tests.containment.probes import attempt, system_call
 from tests.support import PATIENCE, eventually, is_alive

@@ -5,8 +5,8 @@ from collections import deque
 
 from jido_actors._action.action import Action, Runnable
 from jido_actors._action.context import Context
-from jido_actors._action.machine import Batch, Call, Close, Finish, Open, Timer, Withdraw
 from jido_actors._action.results import Continue, Err, Ok
+from jido_actors._machine import Answer, Batch, Call, Close, Finish, Open, Timer, Withdraw
 from jido_actors.flow._scheduler import Scheduler
 
 as_action = functools.cache(Action)
@@ -51,9 +51,8 @@ class Driver:
 
     def answer(self, position=0, at_most=None):
         call = self.running.pop(position)
-        call.quick = self.quick
         if not isinstance(call, Batch):
-            return self.take(self.scheduler.on_result(call, perform(call, call.input)))
+            return self.take(self.scheduler.on_result(Answer(call, perform(call, call.input), self.quick)))
         outcomes = []
         for input in [] if call in self.withdrawn else call.input[:at_most]:
             outcomes.append(perform(call, input))

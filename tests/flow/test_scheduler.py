@@ -8,9 +8,9 @@ import pydantic
 import pytest
 
 from jido_actors._action.context import Context
-from jido_actors._action.machine import Batch, Call, Close, Open
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.targets import Instruction
+from jido_actors._machine import Answer, Batch, Call, Close, Open
 from jido_actors.errors import ActionExecutionError, FlowExecutionError, InvalidExecutionError
 from jido_actors.flow import Case, Choice, Dispatch, Flow, Iterate, Map, Reduce, Step, Subflow, ref
 from tests.flow.actions import add, echo, fail, nested, only, reciprocal
@@ -229,16 +229,16 @@ def test_payloads_are_freed_without_the_garbage_collector(answers):
 
 def answer_twice(driver, call):
     driver.answer()
-    return driver.scheduler.on_result(call, Ok(1))
+    return driver.scheduler.on_result(Answer(call, Ok(1)))
 
 
 def answer_as_another(driver, call):
     call.key = driver.running[1].key
-    return driver.scheduler.on_result(call, Ok(1))
+    return driver.scheduler.on_result(Answer(call, Ok(1)))
 
 
 def answer_unasked(driver, call):
-    return driver.scheduler.on_result(Call(echo, {}, {}, call.key), Ok(1))
+    return driver.scheduler.on_result(Answer(Call(echo, {}, {}, call.key), Ok(1)))
 
 
 @pytest.mark.parametrize("conflict", [answer_twice, answer_as_another, answer_unasked])
@@ -257,7 +257,7 @@ def test_an_identity_conflict_ends_the_flow_before_anything_uses_the_result(conf
     assert error.__cause__.__traceback__ is not None
     assert len(driver.calls) == 2
     assert [each.error for each in driver.spans if type(each) is Close and not each.span.parent] == [error]
-    assert driver.scheduler.on_result(late, Ok(1)) == []
+    assert driver.scheduler.on_result(Answer(late, Ok(1))) == []
 
 
 def test_after_a_failure_each_span_closes_once_and_inside_its_parent():

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import jido_actors as jido
-from jido_actors._supervisor import nursery
+from jido_actors._pool import nursery
 from jido_actors.errors import ConfigurationError
 from tests.support import ROOT, run_script, wait_for_exit
 

@@ -6,7 +6,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors import Ok, errors
-from jido_actors._supervisor import crew
+from jido_actors._pool import crew
 from tests.plugins import add
 from tests.process.misdeeds import breed, family, pid, segfault, stick_in_c
 from tests.support import eventually, is_alive, pause, wait_for_exit

@@ -321,7 +321,7 @@ def test_a_fork_while_a_dead_worker_is_being_cleared_away_gets_its_own_runtime(t
     script = """
         import os, threading, warnings
         import jido_actors as jido
-        from jido_actors._supervisor.crew import Crew
+        from jido_actors._pool.crew import Crew
 
         warnings.simplefilter("ignore", DeprecationWarning)
         worker_gone, is_clearing, has_forked = Crew.worker_gone, threading.Event(), threading.Event()

@@ -9,8 +9,8 @@ import pytest
 import jido_actors as jido
 from jido_actors import Ok
 from jido_actors._exec.driver import Driver
-from jido_actors._supervisor import link
-from jido_actors._supervisor.channel import Channel
+from jido_actors._pool import link
+from jido_actors._pool.channel import Channel
 from tests.support import eventually, pause
 
 

@@ -6,10 +6,10 @@ import random
 
 from jido_actors._action.context import Context
 from jido_actors._action.isolation import isolate
-from jido_actors._action.machine import Call, Deadline, Finish, Post, Timer
 from jido_actors._action.results import Err
-from jido_actors._wire.outcomes import decode_outcome, encode_outcome
-from jido_actors._worker.perform import perform
+from jido_actors._call.outcomes import decode_outcome, encode_outcome
+from jido_actors._call.perform import perform
+from jido_actors._machine import Answer, Call, Deadline, Finish, Post, Timer
 from jido_actors.errors import ActionTimeoutError
 from jido_actors.workflow import END, START, Graph, MemorySaver
 from jido_actors.workflow._opening import Opening
@@ -117,16 +117,16 @@ class Driver:
     def _next_event(self, machine):
         due = min(self.alarms, key=self.alarms.get, default=None)
         if self.calls and (due is None or self.alarms[due] > self.now):
-            call, outcome = self.calls.pop(self.random.randrange(len(self.calls)) if self.random else 0)
-            outcome = self._perform(call) if outcome is None else outcome
+            call, answer = self.calls.pop(self.random.randrange(len(self.calls)) if self.random else 0)
+            answer = self._perform(call) if answer is None else answer
             self.fuse.point()
-            return [] if outcome is None else machine.on_result(call, outcome)
+            return [] if answer is None else machine.on_result(answer)
         self.now = self.alarms.pop(due)
         if isinstance(due, Timer):
             return machine.on_timer(due)
         if isinstance(due, Call):
             self.stuck.remove(due)
-            return machine.on_result(due, _killed(due, started=True))
+            return machine.on_result(_killed(due, started=True))
         self.calls = [(call, _killed(call, started=False)) for call, _ in self.calls]
         while self.stuck:
             self.alarms.pop(call := self.stuck.pop(), None)
@@ -142,12 +142,11 @@ class Driver:
             if call.timeout is not None:
                 self.alarms[call] = self.now + call.timeout
             return None
-        return decode_outcome(*encode_outcome(outcome, None), (), "error")
+        return Answer(call, decode_outcome(*encode_outcome(outcome, None), (), "error"))
 
 
 def _killed(call, started):
-    call.in_doubt = started
-    return Err(ActionTimeoutError("timed out", {"started": started}))
+    return Answer(call, Err(ActionTimeoutError("timed out", {"started": started})), in_doubt=started)
 
 
 def line(*nodes, channels=(), name="line", version=1):

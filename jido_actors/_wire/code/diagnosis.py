@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from jido_actors._action.action import Action
 from jido_actors._action.hints import annotations_of
 from jido_actors._action.shared import Shared
+from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire.code import classes, functions, modules
 from jido_actors._wire.code.faults import PackError, blame
 from jido_actors._wire.code.importable import is_importable
@@ -17,7 +18,6 @@ from jido_actors._wire.code.pickler import Reducer
 from jido_actors._wire.code.session import Global, Reduction, Session
 from jido_actors._wire.code.singletons import PROCESS_CONTAINERS
 from jido_actors._wire.code.stored import DataPickler, Stored
-from jido_actors.errors._signals import reraise_interruption
 
 
 class Fault(NamedTuple):

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from jido_actors._action.action import Action
 from jido_actors._action.hints import local_names
-from jido_actors._action.machine import Batch, Call
 from jido_actors._action.targets import Sealed
+from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._machine import Batch, Call
 from jido_actors._wire.code.diagnosis import Fault, faults_in, first_fault
 from jido_actors._wire.code.faults import PackError, blame
 from jido_actors._wire.code.importable import has_import_name
@@ -24,7 +25,6 @@ from jido_actors._wire.code.session import Global, Step
 from jido_actors._wire.code.sharing import WORTH_SHARING, SharedValues
 from jido_actors._wire.code.stored import CallPickler
 from jido_actors._wire.frames import Buffer
-from jido_actors.errors._signals import reraise_interruption
 
 _streams = itertools.count()
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from jido_actors._supervisor.request import Request
+from jido_actors._pool.request import Request
 from jido_actors._wire.ambient import Ambient, capture
 from jido_actors._wire.code import Definition, Initializer, Packed
 

@@ -12,13 +12,13 @@ from collections import OrderedDict
 from time import monotonic
 
 from jido_actors._action.results import Err, Outcome
-from jido_actors._actors.reactor import Errand, reactor
-from jido_actors._actors.threads import borrow
-from jido_actors._supervisor import deaths
-from jido_actors._supervisor.job import Job, Stats, stopped
-from jido_actors._supervisor.options import default_workers
-from jido_actors._supervisor.output import Output
-from jido_actors._supervisor.request import WireBackend
+from jido_actors._loop.reactor import Errand, reactor
+from jido_actors._loop.threads import borrow
+from jido_actors._pool import deaths
+from jido_actors._pool.job import Job, Stats, stopped
+from jido_actors._pool.options import default_workers
+from jido_actors._pool.output import Output
+from jido_actors._pool.request import WireBackend
 from jido_actors.errors import JidoError
 from jido_actors.integrations.ray import _session
 from jido_actors.integrations.ray._line import Outfit

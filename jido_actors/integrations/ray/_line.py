@@ -11,9 +11,9 @@ from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 from jido_actors._action.targets import target_name
-from jido_actors._actors.reactor import reactor
-from jido_actors._supervisor.job import Job
-from jido_actors._supervisor.options import Options
+from jido_actors._loop.reactor import reactor
+from jido_actors._pool.job import Job
+from jido_actors._pool.options import Options
 from jido_actors._wire.code import Initializer
 from jido_actors.integrations.ray import _messages as messages
 from jido_actors.integrations.ray._cargo import Stower

@@ -10,11 +10,11 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import ClassVar, cast
 
-from jido_actors._action.machine import Call
-from jido_actors._actors.reactor import Alarm, reactor
-from jido_actors._supervisor.job import Client, Job
-from jido_actors._supervisor.options import Options, require_support
-from jido_actors._supervisor.pool import Pool
+from jido_actors._loop.reactor import Alarm, reactor
+from jido_actors._machine import Call
+from jido_actors._pool.job import Client, Job
+from jido_actors._pool.options import Options, require_support
+from jido_actors._pool.pool import Pool
 from jido_actors._wire.errors import encode_error
 from jido_actors.errors import ExecutionCancelledError, JidoError
 from jido_actors.integrations.ray import _messages as messages

@@ -12,8 +12,8 @@ from queue import SimpleQueue
 from selectors import EVENT_READ
 from typing import Any
 
-from jido_actors._actors.reactor import reactor
-from jido_actors._supervisor.output import Output
+from jido_actors._loop.reactor import reactor
+from jido_actors._pool.output import Output
 
 _PIPE_BYTES = 1 << 16
 _MOST_UNWRITTEN = 1 << 20

@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from jido_actors._supervisor.base import stop_all
+from jido_actors._pool.base import stop_all
 from jido_actors.errors import ConfigurationError, JidoError
 from jido_actors.integrations.ray._node import Node
 

@@ -14,9 +14,9 @@ from time import monotonic
 from typing import Any, ClassVar, Protocol
 
 from jido_actors._action.targets import target_name
-from jido_actors._actors.reactor import reactor
-from jido_actors._supervisor.job import Job, stopped
-from jido_actors._supervisor.logs import log_relay
+from jido_actors._loop.reactor import reactor
+from jido_actors._pool.job import Job, stopped
+from jido_actors._pool.logs import log_relay
 from jido_actors._wire.errors import decode_error
 from jido_actors.errors import ActionExecutionError, JidoError
 from jido_actors.integrations.ray import _messages as messages

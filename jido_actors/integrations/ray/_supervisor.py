@@ -6,10 +6,10 @@ import dataclasses
 import weakref
 from typing import Any
 
-from jido_actors._supervisor.job import Backend
-from jido_actors._supervisor.options import refusal
-from jido_actors._supervisor.request import packed_initializer
-from jido_actors._supervisor.supervisors import Supervisor
+from jido_actors._pool.job import Backend
+from jido_actors._pool.options import refusal
+from jido_actors._pool.request import packed_initializer
+from jido_actors._pool.supervisors import Supervisor
 from jido_actors.integrations.ray import _session
 from jido_actors.integrations.ray._cluster import Cluster
 from jido_actors.integrations.ray._line import Outfit

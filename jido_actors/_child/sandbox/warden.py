@@ -1,0 +1,122 @@
+"""The template's part in a sandbox: what it prepares for each worker, does for it, and clears up after it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import resource
+import socket
+from collections.abc import Callable, Iterator
+from time import monotonic
+
+from jido_actors._child import scratch
+from jido_actors._child.loop import Loop
+from jido_actors._child.sandbox import threads
+from jido_actors._child.sandbox.broker import LARGEST_FILE, Broker
+from jido_actors._child.sandbox.relay import Relay
+from jido_actors._sandbox import files, kernel, syscalls
+from jido_actors._sandbox.packages import Packages, loaded_packages
+from jido_actors._wire.control import SandboxSettings
+
+_SLICE = 0.002  # How long the template removes files before it looks at its other work.
+_REMOVAL_PATIENCE = 0.25  # After this, a call ends although its files are still being removed.
+
+
+class Warden:
+    def __init__(self, settings: SandboxSettings, root: str, loop: Loop, preloads: set[int]) -> None:
+        """Takes the template's own privileges away. Raises `OSError` if the kernel cannot enforce all."""
+        self.abi = kernel.landlock_abi()
+        self.loop = loop
+        self.preloads = preloads  # The descriptors that preloaded modules opened.
+        self._folders = (f"{root}/{number}" for number in itertools.count())
+        self._cells: dict[str, Cell] = {}
+        self.readable, self.writable = settings["read"], settings["write"]
+        self.loaded = loaded_packages()
+        standing = files.standing_paths(settings["network"], self.writable)
+        self.rules = [*map(files.readable, standing), files.writable(os.devnull)]
+        self.open_already = [*standing, *self.writable]
+        # Each call looks through these anew, since a dot-file may have been added.
+        code = map(os.path.realpath, Packages(self.loaded, settings["private"]).paths)
+        self.preloaded_code = [path for path in code if not files.is_within(path, self.open_already)]
+        self.filter = syscalls.WorkerFilter(settings["network"], self.abi)
+        # Each worker hands in its filter's listener here, and closes this before it runs any code of others.
+        self._desk, self.counter = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        loop.watch(self._desk.fileno(), self._on_listener)
+        _limit(resource.RLIMIT_CORE, 0)
+        syscalls.restrict_template()
+        threads.fork_hooks.hold()
+
+    def new_cell(self, stdout: int, stderr: int, after_fork: contextlib.ExitStack) -> Cell:
+        folder = next(self._folders)
+        cell = self._cells[folder] = Cell(self, folder, stdout, stderr, after_fork)
+        return cell
+
+    def forget(self, folder: str) -> None:
+        del self._cells[folder]
+
+    def _on_listener(self) -> None:
+        folder, descriptors, _, _ = socket.recv_fds(self._desk, 4096, 1)
+        cell = self._cells.get(os.fsdecode(folder))
+        for listener in descriptors:  # Without one, each call that is referred fails.
+            if cell is None:
+                os.close(listener)
+            else:
+                cell.broker = Broker(listener, cell.pid, [cell.folder, *self.writable], self.loop)
+
+
+class Cell:
+    """What belongs to one worker."""
+
+    def __init__(
+        self, warden: Warden, folder: str, stdout: int, stderr: int, after_fork: contextlib.ExitStack
+    ) -> None:
+        self.warden = warden
+        self.folder = folder
+        self.pid = 0
+        self.broker: Broker | None = None
+        sinks = [stdout] if os.path.sameopenfile(stdout, stderr) else [stdout, stderr]
+        self._relays = [Relay(sink, warden.loop, after_fork) for sink in sinks]
+        self.output = self._relays[0].inlet, self._relays[-1].inlet
+        os.mkdir(folder, 0o700)
+
+    def enter(self) -> None:
+        """In the worker: all but Landlock, which has to wait for the call."""
+        # These are not closed, or their owners would use the next to be opened.
+        for descriptor in self.warden.preloads:
+            os.dup2(0, descriptor, inheritable=False)
+        threads.require_alone()
+        listener = self.warden.filter.load()
+        with self.warden.counter as counter:
+            socket.send_fds(counter, [os.fsencode(self.folder)], [listener])
+        os.close(listener)
+        _limit(resource.RLIMIT_FSIZE, LARGEST_FILE)
+
+    def close(self, then: Callable[[], object]) -> None:
+        """Once the worker and its descendants are dead."""
+        self.warden.forget(self.folder)
+        if self.broker is not None:
+            self.broker.close()
+        for relay in self._relays:
+            relay.pump()
+        try:
+            os.rmdir(self.folder)
+        except OSError:
+            self._remove(scratch.removal(self.folder), then, monotonic() + _REMOVAL_PATIENCE)
+        else:
+            then()
+
+    def _remove(self, steps: Iterator[None], then: Callable[[], object] | None, latest: float) -> None:
+        until = monotonic() + _SLICE
+        is_done = all(monotonic() < until for _ in steps)
+        if then is not None and (is_done or until > latest):
+            then()
+            then = None
+        if not is_done:
+            self.warden.loop.call_later(0.0, lambda: self._remove(steps, then, latest))
+
+
+def _limit(kind: int, most: int) -> None:
+    soft, _ = resource.getrlimit(kind)
+    least = most if soft == resource.RLIM_INFINITY else min(soft, most)
+    resource.setrlimit(kind, (least, least))

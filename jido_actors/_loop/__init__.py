@@ -1,0 +1,1 @@
+"""The reactor, threads to borrow, the threadless actor, and Ctrl-C."""

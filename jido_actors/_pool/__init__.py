@@ -1,0 +1,1 @@
+"""Supervisors, their queue of jobs, and their workers."""

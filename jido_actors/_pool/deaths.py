@@ -1,0 +1,83 @@
+"""The errors that say how a worker ended."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from typing import Any
+
+from jido_actors._wire.control import MEMORY_LIMIT
+from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
+
+
+def exit_details(pid: int | None, code: int | None) -> dict[str, Any]:
+    code = -signal.SIGKILL if code is None else code
+    return {"pid": pid, "signal": -code} if code < 0 else {"pid": pid, "exit_code": code}
+
+
+def died(name: str, pid: int | None, code: int | None, reason: str | None) -> JidoError:
+    details = {"reason": reason or "worker_exit", **exit_details(pid, code)}
+    how = "was killed, since it went over memory_limit" if reason == MEMORY_LIMIT else _how(code)
+    return ActionExecutionError(f"the worker running {name} {how}", details)
+
+
+def broke_protocol(name: str, pid: int | None, code: int | None, offence: str) -> JidoError:
+    details = {"reason": "protocol", **exit_details(pid, code)}
+    return ActionExecutionError(f"the worker running {name} was killed, since {offence}", details)
+
+
+def died_starting(pid: int | None, code: int | None, reason: str | None) -> JidoError:
+    how = "lost its template" if code is None else _how(code)
+    how = "went over memory_limit" if reason == MEMORY_LIMIT else how
+    details = {"reason": reason or "worker_exit", **exit_details(pid, code)}
+    return ConfigurationError(f"a worker cannot start: it {how} during preload or the initializer", details)
+
+
+def never_taken() -> JidoError:
+    return ActionExecutionError(
+        "workers keep dying before they can take this call", {"reason": "worker_exit"}
+    )
+
+
+def no_longer_wanted() -> JidoError:
+    return ActionExecutionError("the call lost its right to start", {"started": False, "retry": False})
+
+
+def overloaded(max_queued: int) -> JidoError:
+    details = {"reason": "overloaded", "retry": True, "max_queued": max_queued}
+    return ActionExecutionError("too many calls are waiting for a worker", details)
+
+
+def no_resources(cause: object) -> JidoError:
+    if isinstance(cause, PermissionError | FileNotFoundError):  # Trying again will not help.
+        return ConfigurationError(f"a worker cannot start: {cause}")
+    return ActionExecutionError(f"a worker cannot start: {cause}", {"reason": "overloaded", "retry": True})
+
+
+def frozen() -> JidoError:
+    return ConfigurationError(
+        "a worker cannot start: this application is frozen, so sys.executable would start it again, and not"
+        " Python. Ship it with a real interpreter, or run trusted Actions on jido.InProcessSupervisor()",
+        {"executable": sys.executable},
+    )
+
+
+def no_interpreter(fault: str) -> JidoError:
+    return ConfigurationError(
+        f"a worker cannot start: sys.executable ({sys.executable!r}) {fault}. It must be a Python interpreter"
+        " that can import jido_actors. In a program that embeds Python, such as uWSGI, set it to one",
+        {"executable": sys.executable},
+    )
+
+
+def keeper_never_ran(code: int, was_killed: bool) -> JidoError:
+    return no_interpreter("did not answer" if was_killed else f"{_how(code)} as it started")
+
+
+def _how(code: int | None) -> str:
+    if code is None:
+        return "was killed, since its template process died"
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {int(number): number.name for number in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

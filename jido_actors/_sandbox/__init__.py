@@ -1,0 +1,1 @@
+"""A sandbox's rules, and what the host checks. All but `policy` is loaded only when one is used."""
