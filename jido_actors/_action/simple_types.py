@@ -45,7 +45,9 @@ def _core_schema(annotation: Any) -> Any:
                 return {"type": "list", "items_schema": item}
             case origin, [key, value] if origin is dict:
                 return {"type": "dict", "keys_schema": key, "values_schema": value}
-            case None, [value, {"type": "none"}] if value["type"] != "any":
+            case _, [value, {"type": "none"}] if (
+                isinstance(annotation, types.UnionType) and value["type"] != "any"
+            ):
                 return {"type": "nullable", "schema": value}
     elif (type(annotation) is type or annotation is Any) and annotation in _NAMES:
         return {"type": _NAMES[annotation]}

@@ -48,6 +48,13 @@ Buffer = bytes | memoryview
 Frame = tuple[int, int, int, bytes, tuple[io.BytesIO, ...]]
 
 
+class Blob(io.BytesIO):
+    """A large buffer that has arrived. With no copy, it gives either `bytes` or the memory of an array."""
+
+    def __del__(self) -> None:
+        """`BytesIO` would close itself, and that fails if the collector frees it together with its array."""
+
+
 class FrameError(Exception):
     """The other side broke the protocol."""
 
@@ -113,7 +120,7 @@ class FrameReader:
                 break
             position = start + size
             if kind == BLOB or self._blobs:
-                self._add(frames, (kind, number, hint), io.BytesIO(data[start:position]), size)
+                self._add(frames, (kind, number, hint), Blob(data[start:position]), size)
             else:
                 frames.append((kind, number, hint, data[start:position], ()))
         if position < end:
@@ -129,7 +136,7 @@ class FrameReader:
     def _begin_large(self, header: tuple[int, int, int], size: int, start: bytes) -> None:
         try:
             # Zeroed pages cost nothing until they are written, so a false claim takes no memory.
-            buffer = io.BytesIO(bytes(size))
+            buffer = Blob(bytes(size))
         except (MemoryError, OverflowError):
             raise FrameError(f"it began a message of {size} bytes, for which there is no memory") from None
         buffer.write(start)

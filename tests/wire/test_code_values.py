@@ -92,6 +92,15 @@ def test_large_bytes_and_arrays(worker):
     assert worker.call(lambda array: array.flags.writeable, array=array)
 
 
+def test_an_array_in_a_cycle_is_collected_in_silence(worker):
+    cycle = [worker.call(lambda: np.zeros(LARGE))]
+    cycle.append(cycle)
+    gone = weakref.ref(cycle[0])
+    del cycle
+    gc.collect()  # The suite fails on an exception in a finalizer.
+    assert gone() is None
+
+
 def test_an_asynchronous_call_copies_its_buffers(worker, gate):
     value = {"array": np.zeros(LARGE), "raw": bytearray(LARGE)}
     first = jido.run_async(pause, {"path": gate.path}, supervisor=worker.supervisor)
@@ -130,6 +139,7 @@ def test_a_call_keeps_its_input_no_longer_than_it_runs(worker):
     reference = weakref.ref(row)
     assert worker.call(lambda row: row.cells, row=row) == []
     del row
+    gc.collect()  # A free-threaded Python may free late what another thread has touched.
     assert reference() is None
 
 

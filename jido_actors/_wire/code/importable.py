@@ -111,6 +111,8 @@ def _is_on_the_path(module: types.ModuleType) -> bool:
         return False
     if name.partition(".")[0] == "jido_actors":
         return True
+    if getattr(module.__spec__, "origin", None) in ("built-in", "frozen"):
+        return True
     file = vars(module).get("__file__")
     if file and not str(file).endswith(".py"):
         return True  # It is compiled, so there is no other way.
@@ -124,7 +126,7 @@ def _is_on_the_path(module: types.ModuleType) -> bool:
         return True  # Its parent made it.
     spec = _find_spec(name, getattr(parent, "__path__", None))
     if spec is None:
-        return getattr(module.__spec__, "origin", None) in ("built-in", "frozen")
+        return False
     if not spec.has_location or type(module) is not types.ModuleType:
         return True
     return bool(file) and os.path.realpath(str(file)) == os.path.realpath(str(spec.origin))

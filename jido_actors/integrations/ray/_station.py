@@ -6,7 +6,6 @@ starting --its first news--> serving --it has closed, or the line breaks--> gone
 from __future__ import annotations
 
 import functools
-import io
 import itertools
 import math
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from jido_actors._loop.reactor import reactor
 from jido_actors._pool.job import Job, stopped
 from jido_actors._pool.logs import log_relay
 from jido_actors._wire.errors import decode_error
+from jido_actors._wire.frames import Blob
 from jido_actors.errors import ActionExecutionError, JidoError
 from jido_actors.integrations.ray import _messages as messages
 from jido_actors.integrations.ray._line import Line, Outfit
@@ -143,7 +143,7 @@ class Station:
         ending = Ending(*fields)
         if ending.age is not None:
             self._on_began(number, ending.age)
-        job.replies = [messages.with_blobs(frame, io.BytesIO) for frame in ending.replies]
+        job.replies = [messages.with_blobs(frame, Blob) for frame in ending.replies]
         job.started, job.is_quick = ending.started, ending.is_quick
         job.client.has_logged |= ending.has_logged
         self._home.completed += len(job.replies)
