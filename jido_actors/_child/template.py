@@ -110,9 +110,12 @@ class Template:
 
     def _on_message(self) -> None:
         match control.receive(self._control):
-            case [control.SPAWN, worker_id, modules], descriptors:
+            case [control.SPAWN, worker_id, control.WORKER, modules], descriptors:
                 _catch_up(modules)
                 self._spawn(worker_id, descriptors)
+            case [control.KILL, worker_id], _:
+                if child := self._workers.get(worker_id):
+                    kill_worker(child.pid)
             case [control.BUSY, worker_id, is_busy], _:
                 if (child := self._workers.get(worker_id)) and child.meter is not None:
                     child.meter.set_busy(is_busy)
@@ -127,14 +130,14 @@ class Template:
                 control.send(self._control, [control.REFUSED, worker_id, str(failure)])
                 return
         pidfd = processes.open_process(child.pid)
-        control.send(self._control, [control.SPAWNED, worker_id, child.pid], [pidfd] if pidfd else None)
+        control.send(self._control, [control.SPAWNED, worker_id, child.pid, []], [pidfd] if pidfd else None)
         if pidfd is not None:
             os.close(pidfd)
 
     def _fork(self, descriptors: list[int], cleanup: contextlib.ExitStack) -> _Child:
-        if len(descriptors) < 4:
+        if len(descriptors) < 5:
             raise OSError("too many open files")
-        cell = self._warden.new_cell(descriptors[2], descriptors[3], cleanup) if self._warden else None
+        cell = self._warden.new_cell(descriptors[3], descriptors[4], cleanup) if self._warden else None
         process = self._context.Process(
             target=self._become_worker, args=(*descriptors, cell), name="jido-worker"
         )
@@ -150,7 +153,9 @@ class Template:
         limit = self._settings.memory_limit
         return _Child(process, process.pid, Meter(process.pid, limit, self._loop) if limit else None, cell)
 
-    def _become_worker(self, connection: int, tickets: int, out: int, err: int, cell: Cell | None) -> None:
+    def _become_worker(
+        self, connection: int, tickets: int, credits: int, out: int, err: int, cell: Cell | None
+    ) -> None:
         prctl.die_with_parent()
         if self._can_sweep:
             prctl.adopt_orphans()
@@ -161,14 +166,14 @@ class Template:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         stdio.connect(*(cell.output if cell else (out, err)))
-        kept = {0, 1, 2, connection, tickets, sys.stdin.fileno(), *self._preloads}
+        kept = {0, 1, 2, connection, tickets, credits, sys.stdin.fileno(), *self._preloads}
         if cell is None:
             close_all_but(kept)
-            _worker_class(self._settings)(connection, tickets, self._settings, self._failure).serve()
+            _worker_class(self._settings)(connection, tickets, credits, self._settings, self._failure).serve()
         from jido_actors._child.sandbox.worker import SandboxedWorker
 
         close_all_but({*kept, cell.warden.counter.fileno()})
-        SandboxedWorker(cell, connection, tickets, self._settings).serve()
+        SandboxedWorker(cell, connection, tickets, credits, self._settings).serve()
 
     def _reap(self) -> None:
         ended = {key: child for key, child in self._workers.items() if child.process.exitcode is not None}

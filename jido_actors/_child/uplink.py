@@ -15,9 +15,12 @@ from jido_actors._wire.spinning import spin
 
 
 class Uplink:
-    def __init__(self, connection: int, tickets: int) -> None:
+    def __init__(self, connection: int, tickets: int, credits: int) -> None:
         os.set_inheritable(connection, False)
         os.set_inheritable(tickets, False)
+        os.set_inheritable(credits, False)
+        self._credits = credits
+        self._unpaid = 0
         self._connection = socket.socket(fileno=connection)
         self._connection.setblocking(True)
         self._reader = FrameReader(self._connection, frames.TO_WORKER, math.inf)
@@ -52,6 +55,12 @@ class Uplink:
     def give_up_tickets(self) -> None:
         """The host reads the same pipe, so untrusted code must not get hold of it."""
         os.close(self._tickets)
+
+    def charge(self, payload: bytes) -> None:
+        """Wait until the host has room for a log record or progress."""
+        while self._unpaid > frames.WINDOW:
+            self._unpaid -= frames.CREDIT * len(os.read(self._credits, 4096))
+        self._unpaid += len(payload) + frames.OVERHEAD
 
     def send(self, kind: int, number: int, payload: bytes, blobs: Any = (), hint: int = 0) -> None:
         parts = frames.frame(kind, number, payload, blobs, hint)

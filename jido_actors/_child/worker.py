@@ -49,11 +49,13 @@ class Worker:
     _uplink_class = Uplink
     _plain = False  # Whether the application's classes go up as plain data.
 
-    def __init__(self, connection: int, tickets: int, settings: Settings, failure: JidoError | None) -> None:
-        self._uplink = self._uplink_class(connection, tickets)
+    def __init__(
+        self, connection: int, tickets: int, credits: int, settings: Settings, failure: JidoError | None
+    ) -> None:
+        self._uplink = self._uplink_class(connection, tickets, credits)
         self._settings = settings
         self._failure = failure  # Why this worker cannot start.
-        self._forwarder = Forwarder(functools.partial(self._uplink.send, frames.LOG, 0))
+        self._forwarder = Forwarder(self._log)
         self._surroundings = Surroundings(self._forwarder)
         self._streams = stdio.Streams()
         self._settled_tasks = 0  # How many threads and tasks there were once the initializer had run.
@@ -175,9 +177,15 @@ class Worker:
             )
         return kind != frames.FAILURE
 
+    def _log(self, payload: bytes) -> None:
+        self._uplink.charge(payload)
+        self._uplink.send(frames.LOG, 0, payload)
+
     def _emit(self, number: int, value: Any) -> None:
         payload = encode_progress(value, self._plain)
         self._check_size("progress", payload, [])
+        if self._running == number:
+            self._uplink.charge(payload)
         with self._uplink.sending:
             if self._running == number:  # A thread may have kept the context of a call that is over.
                 self._uplink.send(frames.PROGRESS, number, payload)

@@ -143,7 +143,7 @@ class Crew:
                 shipment = Shipment()
                 undo.callback(shipment.close)
                 link = self._link_class(self._pool, self, ours, shipment)
-                self._nursery.spawn(link, theirs, [shipment.tickets, *output])
+                self._nursery.spawn(link, theirs, [shipment.tickets, shipment.credits, *output])
                 undo.pop_all()
         except (OSError, JidoError) as failure:
             self.worker_failed(

@@ -74,6 +74,7 @@ class Lifecycle:
         self._offence: str | None = None  # How it broke the protocol.
         self._watchdog: Alarm | None = None
         self._news: list[Callable[[], object]] = []
+        self.nursery: Any = None
         self.shipment = shipment
         self.state = STARTING
         self.calls_left: float = options.max_calls_per_worker or math.inf
@@ -168,7 +169,10 @@ class Lifecycle:
         for job in self._take_back()[:1]:
             job.tries += self._offence is not None
         if self._pid is not None:
-            processes.send_signal(self._pid, self._pidfd, signal.SIGKILL)
+            try:
+                processes.send_signal(self._pid, self._pidfd, signal.SIGKILL)
+            except PermissionError:
+                self.nursery.kill(self)
         self._channel.listen(False)
 
     def _retire_if_free(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import socket
 from collections.abc import Callable
 from time import monotonic
@@ -25,7 +26,6 @@ from jido_actors._wire.frames import Frame, FrameError
 
 _STALL = 0.002  # After this long on one input, what waits behind it is taken back.
 _TIDY = 0.05  # After this long, the reactor listens again to a link that a caller left unwatched.
-_MOST_BACKLOG = 256 * 1024  # Logs and progress that the host has yet to pass on.
 
 
 class Dispatcher(Protocol):
@@ -48,9 +48,10 @@ class Link(Lifecycle):
         self._home = home
         self._briefing = Briefing()
         self._since = 0.0  # When the input now due was sent, or the one before it was answered. 0 while free.
-        self._backlog = 0
+        self._repaid = 0
+        self._is_doomed = False
+        self._last_answer: Frame | None = None
         self.output: object = None  # Which stdout and stderr it was given.
-        self.nursery: object = None
         self.idle_since = 0.0
         self.has_served = False
 
@@ -162,12 +163,21 @@ class Link(Lifecycle):
             self._home.relay_log(payload, self._owe(payload))
         elif kind == frames.READY and not self._has_greeted:
             self._on_greeting(payload)
+        elif kind == frames.RETIRING:
+            self.calls_left = 0
+            self._take_back()
+            self._retire_if_free()
+        elif kind == frames.DOOMED:
+            self._is_doomed = self._pid is not None
         elif number != shipment.due or number >= shipment.end or kind == frames.READY:
             self._on_stray(number)
         elif kind == frames.PROGRESS:
             job = shipment.jobs[0]
             # Under the lock, or the reactor could pass on later frames before a caller has passed on this.
             job.client.job_progress(job, payload, self._owe(payload))
+        elif self._is_doomed:
+            self._last_answer = frame
+            self._destroy()
         else:
             job = shipment.jobs[0]
             job.replies.append(frame)
@@ -202,18 +212,19 @@ class Link(Lifecycle):
         elif self.state is SERVING:
             self._news.insert(0, functools.partial(self._home.link_free, self))
 
-    def _owe(self, payload: bytes) -> Callable[[], None]:
-        cost = len(payload) + frames.OVERHEAD
-        self._backlog += cost
-        if self._backlog > _MOST_BACKLOG and self._channel.is_listening:
-            self._channel.listen(False)
-        return functools.partial(self._repay, cost)
+    def _owe(self, payload: bytes) -> Callable[[], object]:
+        return functools.partial(reactor.call_soon, self._step, self._repay, len(payload) + frames.OVERHEAD)
 
     def _repay(self, cost: int) -> None:
-        """Runs on any thread, without the lock."""
-        self._backlog -= cost
-        if not self._backlog and not self._channel.is_listening:
-            reactor.call_soon(self._step, self._listen)
+        count, self._repaid = divmod(self._repaid + cost, frames.CREDIT)
+        if count:
+            os.write(self.shipment.creditor, bytes(count))
+
+    def _on_exit(self, code: int | None, reason: str | None) -> None:
+        self._is_doomed = False
+        if self._last_answer is not None:
+            self._on_frame(self._last_answer)
+        super()._on_exit(code, reason)
 
     def _listen(self) -> None:
         if self.state is SERVING or self.state is STARTING:
@@ -254,9 +265,8 @@ class Link(Lifecycle):
 
     def _on_watchdog(self) -> None:
         shipment = self.shipment
-        if self._backlog <= _MOST_BACKLOG:
-            self._listen()
-            self._receive()  # The delay may have been the host's own.
+        self._listen()
+        self._receive()  # The delay may have been the host's own.
         if self.state is not SERVING or not shipment.jobs:
             return
         job, waited = shipment.jobs[0], monotonic() - self._since

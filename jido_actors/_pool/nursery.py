@@ -69,7 +69,7 @@ class Nursery:
     def spawn(self, child: Child, connection: socket.socket, descriptors: list[int]) -> None:
         """Unless this raises, the nursery closes `connection`, which is the worker's end of its socket."""
         worker_id = next(self._ids)
-        message = [control.SPAWN, worker_id, control.for_templates]
+        message = [control.SPAWN, worker_id, control.WORKER, control.for_templates]
         with contextlib.suppress(ConnectionError):  # The template is dead, and `_on_gone` will say so.
             control.send(self._control, message, [connection.fileno(), *descriptors])
         self._children[worker_id], self._ids_of[child] = child, worker_id
@@ -82,6 +82,10 @@ class Nursery:
             control.send(self._control, [control.BUSY, worker_id, is_busy])
         except OSError:  # The template is dead, or far behind. Then the worker's processor time wakes it.
             return
+
+    def kill(self, child: Child) -> None:
+        with contextlib.suppress(OSError):
+            control.send(self._control, [control.KILL, self._ids_of.get(child)])
 
     def retire(self) -> None:
         """End once the last worker has."""
@@ -131,7 +135,7 @@ class Nursery:
 
     def _on_message(self, message: list[Any], descriptors: list[int]) -> None:
         match message:
-            case [control.SPAWNED, worker_id, pid]:
+            case [control.SPAWNED, worker_id, pid, _]:
                 self._in_transit.pop(worker_id).close()
                 for descriptor in descriptors:
                     os.set_inheritable(descriptor, False)

@@ -23,6 +23,7 @@ class Shipment:
     def __init__(self) -> None:
         self.tickets, self._dispenser = os.pipe()
         os.set_blocking(self.tickets, False)
+        self.credits, self.creditor = os.pipe()
         self.jobs: deque[Job] = deque()  # In order. The first is the one being worked on.
         self.due = 1  # The number whose reply comes next.
         self.end = 1  # One past the last number that the worker has taken or may still take.
@@ -60,3 +61,5 @@ class Shipment:
     def close(self) -> None:
         os.close(self.tickets)
         os.close(self._dispenser)
+        os.close(self.credits)
+        os.close(self.creditor)

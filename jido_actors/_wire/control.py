@@ -1,9 +1,10 @@
 """The messages between the host and the template. Each follows its length, and may carry descriptors.
 
 host to template    SETTINGS fields          first, and once
-                    SPAWN id modules         with the worker's socket, tickets, stdout and stderr
+                    SPAWN id role modules    with the worker's socket, tickets, credits, stdout and stderr
+                    KILL id                  for a worker that the host may not signal itself
                     BUSY id flag             with a memory limit: whether the worker has work
-template to host    SPAWNED id pid           with a pidfd, if the system has them
+template to host    SPAWNED id pid threads   with a pidfd, if the system has them
                     REFUSED id text          the fork failed
                     EXITED id code reason    sent once the worker's descendants are dead too
                     ORPHANED                 the keeper is dead
@@ -26,17 +27,19 @@ from jido_actors._platform import sockets
 
 SETTINGS: Final = "settings"
 SPAWN: Final = "spawn"
+KILL: Final = "kill"
 BUSY: Final = "busy"
 SPAWNED: Final = "spawned"
 REFUSED: Final = "refused"
 EXITED: Final = "exited"
 ORPHANED: Final = "orphaned"
 
+WORKER: Final = "worker"  # A role.
 MEMORY_LIMIT: Final = "memory_limit"  # A reason for an exit.
 
 _LENGTH = struct.Struct("I")
 _BUFFER_BYTES = 256 * 1024  # The settings wait in it until the template has started.
-_MOST_DESCRIPTORS = 4
+_MOST_DESCRIPTORS = 5
 
 
 # What the floors above want done in a worker that has just shut itself in.

@@ -26,8 +26,10 @@ from jido_actors.errors._foreign import explained
 class SandboxedWorker(SpareWorker):
     _plain = True
 
-    def __init__(self, cell: Cell, connection: int, tickets: int, settings: control.Settings) -> None:
-        super().__init__(connection, tickets, settings, None)
+    def __init__(
+        self, cell: Cell, connection: int, tickets: int, credits: int, settings: control.Settings
+    ) -> None:
+        super().__init__(connection, tickets, credits, settings, None)
         self._is_checked_by_host = False
         self._cell = cell
         self._private = ""
