@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from jido_actors._wire.classes import assign_token, class_with_token, token_of
 from jido_actors._wire.codec._faults import require
 from jido_actors._wire.codec._format import Tag
+from jido_actors._wire.codec._stored_names import EXPORTERS, STORED_MODULES
 
 T = TypeVar("T")
 
@@ -30,6 +31,8 @@ _GENERIC = "__pydantic_generic_metadata__"
 
 def reference(cls: type) -> list[Any]:
     module, name = str(cls.__module__), cls.__qualname__
+    if name in STORED_MODULES and _named(STORED_MODULES[name], name) is cls:
+        return [STORED_MODULES[name], name, None]
     token = token_of(cls)
     if token is None and _named(module, name) is not cls:
         token = assign_token(cls)
@@ -55,7 +58,7 @@ def loaded_class(reference: Any) -> type | None:
 
 
 def _named(module: str, qualified_name: str) -> type | None:
-    found: Any = sys.modules.get(module)
+    found: Any = sys.modules.get(EXPORTERS.get((module, qualified_name), module))
     if not issubclass(type(found), ModuleType):
         return None
     names = _module_namespace(found)
