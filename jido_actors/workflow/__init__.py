@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 from jido_actors._public import publish as _publish
-from jido_actors.workflow._graph import Graph
-from jido_actors.workflow._history import Checkpoint, RunInfo
-from jido_actors.workflow._nodes import interrupt
+from jido_actors.workflow._builder import Graph
+from jido_actors.workflow._control import END, START, Directive, Emit, Interrupt, Send, Stop
+from jido_actors.workflow._engine.nodes import interrupt
 from jido_actors.workflow._results import Completed, Failed, Interrupted, Pending
-from jido_actors.workflow._signals import END, START, Directive, Emit, Interrupt, Send, Stop
+from jido_actors.workflow._runs.history import Checkpoint, RunInfo
 from jido_actors.workflow._stream import RunHandle, Stream
 from jido_actors.workflow._workflow import Workflow, generate_run_id
 from jido_actors.workflow.savers.base import Saver

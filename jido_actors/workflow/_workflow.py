@@ -12,13 +12,13 @@ from jido_actors._exec.owner import current_owner
 from jido_actors._exec.run import complete, launch
 from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError, NoCheckpointError, NoSaverError, RunConflictError
-from jido_actors.workflow._definition import Definition, Options
-from jido_actors.workflow._history import Checkpoint, latest_checkpoint
-from jido_actors.workflow._mermaid import to_mermaid
-from jido_actors.workflow._opening import Opening
-from jido_actors.workflow._plan import Plan
+from jido_actors.workflow._engine.compiled import Plan
+from jido_actors.workflow._engine.machine import Session, Settled
+from jido_actors.workflow._engine.opener import Opening
+from jido_actors.workflow._graph.mermaid import to_mermaid
+from jido_actors.workflow._graph.spec import Definition, Options
 from jido_actors.workflow._results import Failed, RunResult
-from jido_actors.workflow._session import Session, Settled
+from jido_actors.workflow._runs.history import Checkpoint, latest_checkpoint
 from jido_actors.workflow._stream import RunHandle, Stream
 from jido_actors.workflow.savers.base import Saver, checked_run_id
 

@@ -12,7 +12,7 @@ from jido_actors._call.perform import perform
 from jido_actors._machine import Answer, Call, Deadline, Finish, Post, Timer
 from jido_actors.errors import ActionTimeoutError
 from jido_actors.workflow import END, START, Graph, MemorySaver
-from jido_actors.workflow._opening import Opening
+from jido_actors.workflow._engine.opener import Opening
 from jido_actors.workflow.savers import Claim
 
 

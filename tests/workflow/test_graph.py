@@ -7,7 +7,7 @@ import pytest
 from jido_actors import action
 from jido_actors.errors import InvalidGraphError
 from jido_actors.workflow import END, START, Graph, Send
-from jido_actors.workflow._purity import only_reads
+from jido_actors.workflow._engine.purity import only_reads
 from tests.workflow.driver import fan, line
 
 LIMIT = 3

@@ -13,8 +13,8 @@ import pytest
 
 from jido_actors.errors import ActionExecutionError, ConfigurationError, NoCheckpointError, RunConflictError
 from jido_actors.workflow import START, Pending, Saver
-from jido_actors.workflow._journal import Journal, restore
-from jido_actors.workflow._run import Run
+from jido_actors.workflow._runs.journal import Journal, restore
+from jido_actors.workflow._runs.run import Run
 from jido_actors.workflow.savers import Write
 from tests.workflow.processes import await_word, hear, process, tell
 

@@ -14,7 +14,7 @@ import jido_actors as jido
 from jido_actors._wire.code.stored import CallPickler
 from jido_actors.errors import InvalidInputError
 from jido_actors.workflow import END, START, Graph, Interrupt, MemorySaver, interrupt
-from jido_actors.workflow._state import changed, value_of, values_of
+from jido_actors.workflow._runs.state import changed, value_of, values_of
 from tests.workflow.driver import Driver, fails, fan, line
 
 ADDS = {"n": operator.add, "log": operator.add}

@@ -8,9 +8,9 @@ import time
 from typing import Self
 
 from jido_actors.errors import ConfigurationError, NoCheckpointError, RunConflictError
-from jido_actors.workflow._history import Checkpoint, RunInfo, timeline
-from jido_actors.workflow._journal import StoredRun, Summary, Write
-from jido_actors.workflow._run import CHECKPOINT_KINDS
+from jido_actors.workflow._runs.history import Checkpoint, RunInfo, timeline
+from jido_actors.workflow._runs.journal import StoredRun, Summary, Write
+from jido_actors.workflow._runs.run import CHECKPOINT_KINDS
 
 STATUSES = ("running", "paused", "completed", "failed")
 FINISHED = ("completed", "failed")
@@ -109,6 +109,10 @@ class Saver(abc.ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def is_seconds(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
 
 
 def checked_run_id(run_id: object) -> str:

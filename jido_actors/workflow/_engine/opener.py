@@ -16,17 +16,16 @@ from jido_actors._action.targets import as_mapping
 from jido_actors._call.outcomes import cannot_cross
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, ExecutionCancelledError, InvalidInputError, NoSaverError
-from jido_actors.workflow._check import is_seconds
-from jido_actors.workflow._journal import Journal, StoredRun, restore
-from jido_actors.workflow._migrate import check_graph, migration
-from jido_actors.workflow._outcomes import result_of
-from jido_actors.workflow._plan import Plan
-from jido_actors.workflow._run import Branch, Run
-from jido_actors.workflow._session import Session, Settled, ask_saver
-from jido_actors.workflow._signals import START
-from jido_actors.workflow._state import Facts, copy_of
-from jido_actors.workflow._walker import Walker
-from jido_actors.workflow.savers.base import Saver, checked_run_id, conflict
+from jido_actors.workflow._control import START
+from jido_actors.workflow._engine.compiled import Plan
+from jido_actors.workflow._engine.machine import Session, Settled, ask_saver
+from jido_actors.workflow._engine.migrate import check_graph, migration
+from jido_actors.workflow._engine.outcomes import result_of
+from jido_actors.workflow._engine.walker import Walker
+from jido_actors.workflow._runs.journal import Journal, StoredRun, restore
+from jido_actors.workflow._runs.run import Branch, Run
+from jido_actors.workflow._runs.state import Facts, copy_of
+from jido_actors.workflow.savers.base import Saver, checked_run_id, conflict, is_seconds
 
 
 @dataclass(slots=True)

@@ -13,13 +13,13 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Answer, Call, Close, Command, Finish, Machine, Mark, Open, Report, Timer
 from jido_actors.errors import ActionExecutionError, JidoError, RunTimeoutError, SaverError, WorkflowError
 from jido_actors.errors._foreign import explained
-from jido_actors.workflow._commands import Dispatch, Recall, Store
-from jido_actors.workflow._journal import StoredRun, restore
-from jido_actors.workflow._nodes import context_parameter
+from jido_actors.workflow._engine.commands import Dispatch, Recall, Store
+from jido_actors.workflow._engine.walker import Walker
+from jido_actors.workflow._graph.spec import context_parameter
 from jido_actors.workflow._results import RunResult
-from jido_actors.workflow._run import Visit
-from jido_actors.workflow._state import copy_of
-from jido_actors.workflow._walker import Walker
+from jido_actors.workflow._runs.journal import StoredRun, restore
+from jido_actors.workflow._runs.run import Visit
+from jido_actors.workflow._runs.state import copy_of
 from jido_actors.workflow.savers.base import Claim, Saver
 
 T = TypeVar("T")

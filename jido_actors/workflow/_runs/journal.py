@@ -13,8 +13,8 @@ from jido_actors._wire.codec import CodecError, Unknown, decode, encode
 from jido_actors._wire.errors import decode_error, encode_error
 from jido_actors.errors import SaverError
 from jido_actors.workflow._results import Pending
-from jido_actors.workflow._run import CHECKPOINT_KINDS, Branch, Run
-from jido_actors.workflow._state import Facts, changed, values_of
+from jido_actors.workflow._runs.run import CHECKPOINT_KINDS, Branch, Run
+from jido_actors.workflow._runs.state import Facts, changed, values_of
 
 # A snapshot is taken once replaying the records since the last one costs twice as much as reading it.
 _RECORDS_BETWEEN_SNAPSHOTS = 100

@@ -8,12 +8,12 @@ from typing import Any
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors.errors import RunConflictError
 from jido_actors.errors._foreign import explained
-from jido_actors.workflow._channels import same
-from jido_actors.workflow._journal import StoredRun
-from jido_actors.workflow._plan import Plan
-from jido_actors.workflow._run import Branch, Run
-from jido_actors.workflow._signals import END, START
-from jido_actors.workflow._state import Facts, State, copies_of, value_of
+from jido_actors.workflow._control import END, START
+from jido_actors.workflow._engine.channels import same
+from jido_actors.workflow._engine.compiled import Plan
+from jido_actors.workflow._runs.journal import StoredRun
+from jido_actors.workflow._runs.run import Branch, Run
+from jido_actors.workflow._runs.state import Facts, State, copies_of, value_of
 from jido_actors.workflow.savers.base import conflict
 
 

@@ -16,9 +16,10 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Answer, Call, Close, Deadline, Finish, Open, Post, Timer
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, JidoError, RunTimeoutError, WorkflowError
-from jido_actors.workflow._commands import Dispatch, Recall, Store
-from jido_actors.workflow._journal import Journal
-from jido_actors.workflow._outcomes import (
+from jido_actors.workflow._control import END, Emit, Interrupt, Stop
+from jido_actors.workflow._engine.commands import Dispatch, Recall, Store
+from jido_actors.workflow._engine.compiled import Node, Plan, no_handler
+from jido_actors.workflow._engine.outcomes import (
     as_error,
     changes_of,
     details_of,
@@ -27,13 +28,12 @@ from jido_actors.workflow._outcomes import (
     read_reply,
     result_of,
 )
-from jido_actors.workflow._plan import Node, Plan, no_handler
+from jido_actors.workflow._engine.spans import Spans
+from jido_actors.workflow._engine.undo import state_for_undo, undos_left
 from jido_actors.workflow._results import RunResult
-from jido_actors.workflow._run import Branch, Run, Visit
-from jido_actors.workflow._signals import END, Emit, Interrupt, Stop
-from jido_actors.workflow._spans import Spans
-from jido_actors.workflow._state import Facts
-from jido_actors.workflow._undo import state_for_undo, undos_left
+from jido_actors.workflow._runs.journal import Journal
+from jido_actors.workflow._runs.run import Branch, Run, Visit
+from jido_actors.workflow._runs.state import Facts
 
 
 @dataclass(slots=True)

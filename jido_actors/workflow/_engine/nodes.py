@@ -6,7 +6,6 @@ or `(PAUSE, value)`.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
@@ -21,8 +20,9 @@ from jido_actors._action.targets import Instruction, as_mapping, innermost, is_m
 from jido_actors._wire.code.stored import ReceivedShared
 from jido_actors._wire.control import for_templates
 from jido_actors.errors import ConfigurationError, InvalidInputError
-from jido_actors.workflow._signals import Interrupt
-from jido_actors.workflow._state import State, StateView, copy_of
+from jido_actors.workflow._control import Interrupt
+from jido_actors.workflow._graph.spec import context_parameter
+from jido_actors.workflow._runs.state import State, StateView, copy_of
 
 PAUSE = "pause"
 ECHO = "echo"
@@ -109,7 +109,7 @@ class FunctionNode(Action[..., Any]):
         return value
 
     def _sandbox_terms(self) -> type[Any]:
-        from jido_actors.workflow._sandboxed import NodeTerms  # Loaded only with a sandbox.
+        from jido_actors.workflow._engine.sandboxed import NodeTerms  # Loaded only with a sandbox.
 
         return NodeTerms
 
@@ -219,20 +219,6 @@ def handed_back(node: str, key: str, value: Any) -> InvalidInputError:
         f"handed the channel {key!r} its own {type(value).__name__} back, which would double it;"
         " return only what is new, and not a copy of the state",
     )
-
-
-def context_parameter(function: Callable[..., Any], any_name: bool = False) -> str | None:
-    """The keyword that takes the `Context`, "" if the second position does, or `None`."""
-    with contextlib.suppress(TypeError, ValueError):  # Some builtins have no signature.
-        for position, each in enumerate(signature_of(function).parameters.values()):
-            is_positional = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-            is_second = position == 1 and is_positional
-            is_annotated = each.annotation in (Context, "Context", "jido.Context")
-            if position and (each.name == "context" or is_annotated):
-                return "" if is_second else each.name
-            if any_name and is_second and each.default is each.empty:
-                return ""
-    return None
 
 
 def declared_keys(schema: Any) -> tuple[str, ...] | None:

@@ -11,9 +11,9 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire.codec import CodecError, encode
 from jido_actors.errors import MergeConflictError, WorkflowError
 from jido_actors.errors._foreign import explained
-from jido_actors.workflow._purity import only_reads
-from jido_actors.workflow._run import Branch
-from jido_actors.workflow._state import Facts, State, copy_of, value_of
+from jido_actors.workflow._engine.purity import only_reads
+from jido_actors.workflow._runs.run import Branch
+from jido_actors.workflow._runs.state import Facts, State, copy_of, value_of
 
 _SEQUENCES = (list, tuple, str, bytes)
 _GROWS = {

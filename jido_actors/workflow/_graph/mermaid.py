@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from jido_actors.flow._mermaid import mermaid_text
-from jido_actors.workflow._definition import Definition, NodeSpec
-from jido_actors.workflow._signals import END, START
+from jido_actors.workflow._control import END, START
+from jido_actors.workflow._graph.spec import Definition, NodeSpec
 
 
 def to_mermaid(graph: Definition) -> str:

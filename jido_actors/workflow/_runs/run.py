@@ -29,9 +29,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jido_actors.errors import JidoError
+from jido_actors.workflow._control import END, JOIN, START
 from jido_actors.workflow._results import Pending
-from jido_actors.workflow._signals import END, JOIN, START
-from jido_actors.workflow._state import Facts, State, changed
+from jido_actors.workflow._runs.state import Facts, State, changed
 
 UNDOER = "undo"  # The path of the branch that runs undos.
 

@@ -13,10 +13,17 @@ from jido_actors._action.hints import signature_of
 from jido_actors._action.targets import innermost, is_action
 from jido_actors.errors import InvalidGraphError
 from jido_actors.flow._faults import suggestion
-from jido_actors.workflow._definition import Definition, Edge, NodeSpec, Options, Topology, reach
-from jido_actors.workflow._nodes import context_parameter
-from jido_actors.workflow._signals import END, JOIN, START
-from jido_actors.workflow.savers.base import Saver
+from jido_actors.workflow._control import END, JOIN, START
+from jido_actors.workflow._graph.spec import (
+    Definition,
+    Edge,
+    NodeSpec,
+    Options,
+    Topology,
+    context_parameter,
+    reach,
+)
+from jido_actors.workflow.savers.base import Saver, is_seconds
 
 Faults = Iterator[str]
 POLICIES = ("halt", "retry", "compensate")
@@ -30,10 +37,6 @@ def check(graph: Definition, options: Options) -> None:
         raise InvalidGraphError(
             f"the graph {graph.name!r} is not valid:{listed}", {"graph": graph.name, "faults": faults}
         )
-
-
-def is_seconds(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
 
 
 def _is_count(value: object) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jido_actors.workflow._journal import Write
-from jido_actors.workflow._run import Branch
+from jido_actors.workflow._runs.journal import Write
+from jido_actors.workflow._runs.run import Branch
 
 
 @dataclass(slots=True)

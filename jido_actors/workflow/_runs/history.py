@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jido_actors.errors import JidoError
-from jido_actors.workflow._journal import StoredRun, Summary, pending_in, replay, restore
 from jido_actors.workflow._results import Pending
-from jido_actors.workflow._run import CHECKPOINT_KINDS, UNDOER, Run
-from jido_actors.workflow._state import State, copies_of
+from jido_actors.workflow._runs.journal import StoredRun, Summary, pending_in, replay, restore
+from jido_actors.workflow._runs.run import CHECKPOINT_KINDS, UNDOER, Run
+from jido_actors.workflow._runs.state import State, copies_of
 
 
 @dataclass(frozen=True)

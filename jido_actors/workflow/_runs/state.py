@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from jido_actors._action.isolation import isolate
 from jido_actors._action.shared import Shared, joined
 from jido_actors._wire.codec import CodecError, decode, encode
-from jido_actors.workflow._wide import WideState
+from jido_actors.workflow._runs.wide import WideState
 
 State = dict[str, Any] | WideState
 Facts = dict[str, Any]  # Of a change: "set" maps keys to values, and "grow" maps keys to what they gained.

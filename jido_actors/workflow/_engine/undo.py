@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from jido_actors.workflow._migrate import converted
-from jido_actors.workflow._plan import Plan
-from jido_actors.workflow._run import Run, Visit
-from jido_actors.workflow._state import State, changed
+from jido_actors.workflow._engine.compiled import Plan
+from jido_actors.workflow._engine.migrate import converted
+from jido_actors.workflow._runs.run import Run, Visit
+from jido_actors.workflow._runs.state import State, changed
 
 
 def undos_left(run: Run, plan: Plan) -> list[Visit]:

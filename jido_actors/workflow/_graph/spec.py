@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from jido_actors._action.action import Runnable
+from jido_actors._action.context import Context
+from jido_actors._action.hints import signature_of
 from jido_actors._action.targets import Instruction, innermost
 from jido_actors.flow import Flow
-from jido_actors.workflow._signals import END
+from jido_actors.workflow._control import END
 
 
 @dataclass(frozen=True)
@@ -131,3 +134,17 @@ def reach(starts: Iterable[str], neighbours: dict[str, set[str]]) -> dict[str, N
                 found[neighbour] = None
                 queue.append(neighbour)
     return found
+
+
+def context_parameter(function: Callable[..., Any], any_name: bool = False) -> str | None:
+    """The keyword that takes the `Context`, "" if the second position does, or `None`."""
+    with contextlib.suppress(TypeError, ValueError):  # Some builtins have no signature.
+        for position, each in enumerate(signature_of(function).parameters.values()):
+            is_positional = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+            is_second = position == 1 and is_positional
+            is_annotated = each.annotation in (Context, "Context", "jido.Context")
+            if position and (each.name == "context" or is_annotated):
+                return "" if is_second else each.name
+            if any_name and is_second and each.default is each.empty:
+                return ""
+    return None

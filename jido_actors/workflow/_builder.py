@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
-from jido_actors.workflow._check import check
-from jido_actors.workflow._definition import Definition, Edge, Join, NodeSpec, Options
+from jido_actors.workflow._graph.check import check
+from jido_actors.workflow._graph.spec import Definition, Edge, Join, NodeSpec, Options
 from jido_actors.workflow._workflow import Workflow
 from jido_actors.workflow.savers.base import Saver
 

@@ -9,13 +9,13 @@ from jido_actors._call.outcomes import cannot_cross
 from jido_actors._machine import Answer, Call
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ActionExecutionError, JidoError, RoutingError
-from jido_actors.workflow._channels import Channels, identical
-from jido_actors.workflow._nodes import ECHO, PAUSE, handed_back
-from jido_actors.workflow._plan import Node, Plan
+from jido_actors.workflow._control import Interrupt
+from jido_actors.workflow._engine.channels import Channels, identical
+from jido_actors.workflow._engine.compiled import Node, Plan
+from jido_actors.workflow._engine.nodes import ECHO, PAUSE, handed_back
 from jido_actors.workflow._results import Completed, Failed, Interrupted, RunResult
-from jido_actors.workflow._run import Branch, Run
-from jido_actors.workflow._signals import Interrupt
-from jido_actors.workflow._state import SCALARS, Facts, State, value_of, values_of
+from jido_actors.workflow._runs.run import Branch, Run
+from jido_actors.workflow._runs.state import SCALARS, Facts, State, value_of, values_of
 
 
 def read_reply(call: Call, node: Node, reply: Any, channels: Channels) -> dict[str, Any] | Interrupt:

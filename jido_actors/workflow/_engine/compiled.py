@@ -11,18 +11,18 @@ from jido_actors._action.targets import innermost
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError, RoutingError
 from jido_actors.errors._foreign import explained
-from jido_actors.workflow._channels import Channels
-from jido_actors.workflow._definition import Definition, Edge, NodeSpec, Options, Topology
-from jido_actors.workflow._nodes import (
+from jido_actors.workflow._control import Directive, Emit, Send, Stop
+from jido_actors.workflow._engine.channels import Channels
+from jido_actors.workflow._engine.nodes import (
     ActionNode,
     FunctionNode,
     as_updates,
     declared_keys,
     refuse_own_containers,
 )
-from jido_actors.workflow._purity import only_reads
-from jido_actors.workflow._signals import Directive, Emit, Send, Stop
-from jido_actors.workflow._state import Facts, State, StateView, copy_of, value_of
+from jido_actors.workflow._engine.purity import only_reads
+from jido_actors.workflow._graph.spec import Definition, Edge, NodeSpec, Options, Topology
+from jido_actors.workflow._runs.state import Facts, State, StateView, copy_of, value_of
 
 
 class Node:

@@ -18,8 +18,8 @@ from jido_actors._sandbox.unconverted import Unconverted, as_declared
 from jido_actors._wire.codec import functions_for
 from jido_actors._wire.control import for_templates
 from jido_actors.errors import ConfigurationError, InvalidInputError
-from jido_actors.workflow._nodes import ECHO, ActionNode, FunctionNode, as_updates
-from jido_actors.workflow._signals import Directive, Emit, Stop
+from jido_actors.workflow._control import Directive, Emit, Stop
+from jido_actors.workflow._engine.nodes import ECHO, ActionNode, FunctionNode, as_updates
 
 _EMIT, _STOP = "jido.workflow.Emit", "jido.workflow.Stop"
 

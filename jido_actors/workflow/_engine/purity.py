@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from jido_actors.workflow._signals import Send
+from jido_actors.workflow._control import Send
 
 _NAMES = (
     "all",
