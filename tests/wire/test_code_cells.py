@@ -112,6 +112,16 @@ CELLS = {
         "import typing\nclass Row: a: 'Cell'\nclass Cell: ...\ndef f(): return [*typing.get_type_hints(Row)]",
         "Row.__annotations__['b'] = str",
     ],
+    "a quoted annotation names an alias that has quotes of its own": [
+        """
+        import typing
+        Leaf, Branch, Tree = int, list["Leaf"], dict[str, "Branch"]
+        class Forest: tree: "Tree"
+        def grow(tree: "Tree"): ...
+        def f(): return str(typing.get_type_hints(Forest)), str(typing.get_type_hints(grow))
+        """,
+        "Leaf = str",
+    ],
     "one object under several names": [
         """
         import pydantic
@@ -203,6 +213,31 @@ CELLS = {
         "import numpy\nshift = 1\nadd = numpy.vectorize(lambda n: n + shift)\ndef f(): return int(add(1))",
         "shift = 2",
     ],
+    "a cache holds code that reads a global": [
+        """
+        import functools, typing, pydantic
+        RATE = 1
+        def rate(): return RATE
+        class Client:
+            def __init__(self): self.callback = self.rate
+            def rate(self): return RATE
+        @functools.cache
+        def kept():
+            adapter = pydantic.TypeAdapter(typing.Annotated[int, pydantic.AfterValidator(lambda n: n * RATE)])
+            return rate, lambda: RATE, Client().callback, functools.partial(adapter.validate_python, 1)
+        def f(): return [read() for read in kept()]
+        """,
+        "RATE = 2",
+        "RATE = 3",
+    ],
+    "a cached recursion": [
+        """
+        import functools, sys
+        @functools.cache
+        def depth(n): return n and depth(n - 1) + 1
+        def f(): return depth(400 if sys.version_info < (3, 14) else 600)
+        """
+    ],
     "a class body inside a function reads a global": [
         "rate = 1\ndef f():\n    class Local: own = rate\n    return Local.own",
         "rate = 2",
@@ -254,6 +289,21 @@ def test_a_global_that_is_not_named_is_missing_and_never_an_earlier_calls(worker
     notebook("rate = 1\ndef named(): return rate\ndef unnamed(): return eval('rate')", main)
     assert worker.call(main["named"]) == 1
     assert worker.run(main["unnamed"]).error.raised(NameError)
+
+
+def test_a_callback_that_a_cached_function_set_up_keeps_its_globals(worker, main):
+    source = """
+        import functools, json
+        GREETING = "kept"
+        @functools.cache
+        def set_up(): json.callback = lambda: GREETING
+        @functools.cache
+        def later(): return vars(json).pop("callback")()
+        def unnamed(): return eval("GREETING")
+    """
+    worker.call(notebook(source, main)["set_up"])
+    assert worker.run(main["unnamed"]).error.raised(NameError)
+    assert worker.call(main["later"]) == "kept"
 
 
 def test_a_descriptor_keeps_nothing_from_one_call_to_the_next(worker, main):

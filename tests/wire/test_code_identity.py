@@ -53,6 +53,19 @@ def test_a_seeded_program_repeats_itself(worker, source):
     assert draws(worker, source) == draws(worker, source)
 
 
+def test_a_seed_sequence_stays_the_seed_that_it_is(worker):
+    f = notebook(
+        """
+        import numpy, pickle
+        SEEDS = numpy.random.SeedSequence(1).spawn(3)
+        def f(n):
+            copy = pickle.loads(pickle.dumps(SEEDS[n]))
+            return [numpy.random.default_rng(seed).random() for seed in (SEEDS[n], copy)]
+        """
+    )["f"]
+    assert [worker.call(f, n=n) for n in (0, 1, 1)] == [f(0), f(1), f(1)]
+
+
 def test_code_that_a_worker_hands_on_draws_new_numbers_each_time(worker):
     def hand_on():
         rng = random.Random(1)

@@ -5,7 +5,9 @@ import functools
 import gc
 import importlib
 import importlib.util
+import subprocess
 import sys
+import textwrap
 import threading
 import tracemalloc
 import types
@@ -301,6 +303,22 @@ def test_an_unpicklable_global_is_named(worker):
     )
 
 
+def test_a_fault_is_named_though_its_holder_cannot_be_looked_into(worker):
+    class Lazy:
+        __slots__ = ("later", "lock")
+
+        def __getattr__(self, name):
+            raise (TypeError if name == "later" else AttributeError)(name)
+
+        def __getstate__(self):
+            return self.lock
+
+    scope = notebook("def f(): return lazy")
+    scope["lazy"] = Lazy()
+    scope["lazy"].lock = threading.Lock()
+    assert worker.run(scope["f"]).error.details["path"] == "f's global lazy"
+
+
 def test_tracebacks_keep_file_and_line(worker):
     line = sys._getframe().f_lineno + 1
     error = worker.run(lambda: 1 / 0).error
@@ -498,6 +516,28 @@ def test_a_reloaded_module_runs_as_last_defined(worker, tmp_path, monkeypatch):
     (tmp_path / "edited.py").write_text("def f(): return 22")
     importlib.reload(module)
     assert worker.call(module.f) == worker.call(indirect) == 22
+
+
+def test_multiprocessing_does_not_run_a_module_that_is_the_script_again(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "settings.py").write_text("RATE = -2")
+    (tmp_path / "app" / "job.py").write_text(
+        textwrap.dedent(
+            """
+            import multiprocessing, jido_actors as jido
+            print("ran")
+            def f():
+                from .settings import RATE
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    return pool.map(abs, [RATE])
+            if __name__ == "__main__":
+                print(jido.run(f))
+            """
+        )
+    )
+    command = [sys.executable, "-u", "-m", "app.job"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["ran", "Ok([2])"]
 
 
 @pytest.mark.parametrize("future", [False, True])

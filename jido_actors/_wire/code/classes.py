@@ -97,7 +97,9 @@ def _counts_at_creation(cls: type, name: str, value: Any) -> bool:
 
 def global_names(cls: type, annotations: dict[str, Any]) -> list[str]:
     """What `typing` and pydantic will look up in the class's module. A finished model needs nothing."""
-    return [] if vars(cls).get("__pydantic_complete__") else list(quoted_names(annotations.values()))
+    if vars(cls).get("__pydantic_complete__"):
+        return []
+    return quoted_names(annotations.values(), getattr(sys.modules.get(cls.__module__), "__dict__", {}))
 
 
 def _globals_for(session: Session, cls: type, annotations: dict[str, Any]) -> Any:

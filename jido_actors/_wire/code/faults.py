@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import reprlib
 import types
@@ -47,10 +48,11 @@ def _path_to(culprit: Any, value: Any) -> str:
         path, holder = queue.popleft()
         if holder is culprit:
             return path
-        for step, child in _children(holder):
-            if type(child) not in (str, int, float) and id(child) not in seen:
-                seen[id(child)] = child
-                queue.append((path + step, child))
+        with contextlib.suppress(Exception):  # A look inside may run the holder's code, as for an empty slot.
+            for step, child in _children(holder):
+                if type(child) not in (str, int, float) and id(child) not in seen:
+                    seen[id(child)] = child
+                    queue.append((path + step, child))
     return ""
 
 

@@ -13,7 +13,6 @@ import functools
 import marshal
 import types
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from jido_actors._action.action import Action
@@ -23,7 +22,7 @@ from jido_actors._wire.code.entries import entries
 from jido_actors._wire.code.importable import imported, is_importable, is_runtime
 from jido_actors._wire.code.names import names_in, quoted_names, submodules
 from jido_actors._wire.code.parcels import Definition, Packed
-from jido_actors._wire.code.scope import scope
+from jido_actors._wire.code.scope import NAMESPACES, scope
 from jido_actors._wire.code.session import Reduction, Session, Step
 
 CacheWrapper = type(functools.cache(print))
@@ -58,7 +57,7 @@ def uses_workers_globals(function: types.FunctionType) -> bool:
 def global_names(function: types.FunctionType, annotations: dict[str, Any]) -> list[str]:
     names = list(names_in(function.__code__).globals)
     if annotations and "__wrapped__" not in vars(function):  # A wrapper's belong to what it wraps.
-        names += quoted_names(annotations.values())
+        names += quoted_names(annotations.values(), function.__globals__)
     if function.__globals__.get(function.__qualname__) is function:
         names.append(function.__qualname__)  # So that an Action can pickle it, as for `multiprocessing`.
     return names
@@ -110,45 +109,43 @@ def reduce_action(session: Session, action: Action[..., Any]) -> Reduction:
 # Cache wrappers. The host's has a `Definition`, which holds nothing. A worker keeps its own wrapper for as
 # long as it has that, and only exchanges the function inside it.
 
+
+class CacheDefinition(Definition):
+    __slots__ = ()
+
+
 _definitions: weakref.WeakKeyDictionary[Any, Definition] = weakref.WeakKeyDictionary()
 _wrappers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _in_sealed_code: collections.deque[Any] = collections.deque(maxlen=64)  # It comes with no definitions.
 
 
 def reduce_cache(session: Session, wrapper: Any) -> Reduction:
-    definition = _definitions.get(wrapper) or _definitions.setdefault(wrapper, Definition(Packed(b"")))
+    definition = _definitions.get(wrapper) or _definitions.setdefault(wrapper, CacheDefinition(Packed(b"")))
     session.needs[definition] = None
     options = wrapper.cache_parameters()
     state = {name: value for name, value in vars(wrapper).items() if name not in _WRAPPERS_OWN}
     return _cache, (definition.id, options["maxsize"], options["typed"]), state, None, None, _fill_cache
 
 
-class _Latest:
-    """Calls the function that the latest call brought."""
-
-    function: Callable[..., Any]
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self.function(*arguments, **keywords)
-
-
-_WRAPPERS_OWN = ("cache_parameters", "_jido_latest", "__annotate__")
+_WRAPPERS_OWN = ("cache_parameters", "_jido_latest", NAMESPACES, "__annotate__")
 
 
 def _cache(id: int, maxsize: int | None, typed: bool) -> Any:
     wrapper = _wrappers.get(id)
     if wrapper is None:
-        latest = _Latest()
+        # It can be given another function, and adds no frame, so a cached recursion goes as deep as ever.
+        latest = functools.partial(print)
         wrapper = _wrappers[id] = functools.lru_cache(maxsize, typed)(latest)
         vars(wrapper)["_jido_latest"] = latest
-        _definitions[wrapper] = Definition(Packed(b""), id=id)  # If it is sent on, it is the same cache.
+        _definitions[wrapper] = CacheDefinition(Packed(b""), id=id)  # If it is sent on, it is the same cache.
     if id in entries:
         entries[id].kept = wrapper
     elif wrapper not in _in_sealed_code:
         _in_sealed_code.append(wrapper)
+    scope.caches.append((wrapper, wrapper.cache_info().misses))
     return wrapper
 
 
 def _fill_cache(wrapper: Any, state: dict[str, Any]) -> None:
     vars(wrapper).update(state)
-    wrapper._jido_latest.function = wrapper.__wrapped__
+    wrapper._jido_latest.__setstate__((wrapper.__wrapped__, (), None, None))

@@ -6,11 +6,13 @@ A program that seeds its generator therefore still gets the same results each ti
 
 from __future__ import annotations
 
+import functools
 import random
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from jido_actors._wire.code.importable import imported
 from jido_actors._wire.code.scope import scope
 from jido_actors._wire.code.session import Reduction, Session, Step
 from jido_actors._wire.code.singletons import reduce_if_owned
@@ -56,9 +58,25 @@ def _reduce_bit_generator(session: Session, bits: Any) -> Reduction:
 
 
 def _reduce_seed_sequence(session: Session, seeds: Any) -> Reduction:
+    """It is a seed, and must stay that very seed. Only its `spawn` gives something new each time."""
     if not session.within_code:
         return NotImplemented
-    return _seeded, (type(seeds), seeds.spawn(1)[0].generate_state(4).tolist())
+    return _seed_sequence, (seeds.state, seeds.spawn(1)[0].generate_state(4).tolist())
+
+
+def _seed_sequence(state: dict[str, Any], seed: list[int]) -> Any:
+    seeds = _seed_sequence_class()(**state)
+    seeds.spawn = _seeded(type(seeds).__base__, seed).spawn  # type: ignore[arg-type]
+    return seeds
+
+
+@functools.cache
+def _seed_sequence_class() -> Any:
+    """NumPy's own takes no attributes. This one is pickled as NumPy's, as for `multiprocessing`."""
+    base = imported("numpy.random", "SeedSequence")
+    return type(
+        base.__name__, (base,), {"__reduce__": lambda seeds: (functools.partial(base, **seeds.state), ())}
+    )
 
 
 def _reseeded(generator: random.Random, seed: int) -> random.Random:

@@ -20,13 +20,13 @@ _Snapshot = dict[str, tuple[Any, bytes | None]]
 @contextlib.contextmanager
 def claiming_changes() -> Iterator[None]:
     """Put it around the call of an initializer that has just been loaded."""
-    namespaces = [(key, each, _snapshot(vars(each.module))) for key, each in scope.namespaces.items()]
+    namespaces = [(each, _snapshot(vars(each.module))) for each in scope.namespaces.values()]
     classes = [(cls, _snapshot(_attributes(cls))) for cls in scope.classes.values()]
     yield
-    for key, namespace, before in namespaces:
+    for namespace, before in namespaces:
         if owned := _changed(before, vars(namespace.module)):
-            namespace.owned, namespace.lasting = owned, owned.union(vars(namespace.module))
-            scope.kept[key] = namespace
+            namespace.owned = namespace.lasting = owned
+            scope.of_initializer.append(scope.keep(namespace))
     for cls, before in classes:
         if owned := _changed(before, _attributes(cls)):
             scope.owned_attributes[cls] = owned

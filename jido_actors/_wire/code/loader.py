@@ -49,7 +49,7 @@ class Loader:
         call, input = self._call, self._inputs[index]
         if scope.classes:
             models.forget_parametrised()
-        scope.begin(call.position + index, is_earlier_code_running)
+        scope.begin(call.position + index, call.has_caches, is_earlier_code_running)
         role, context, visit = "target", None, None
         try:
             target = imported(*call.name) if isinstance(call.name, tuple) else call.name

@@ -42,7 +42,11 @@ def origin_of(variables: dict[str, Any]) -> Origin:
     key = variables.get(KEY) or (name if module is not None else f"{name} {os.getpid()} {id(variables)}")
     # One that a worker could import stays out of `sys.modules`, so that an `import` gets all of it.
     is_listed = module is not None and not is_findable(module)
-    return Origin(key, basics, getattr(variables.get("__spec__"), "name", name), is_listed)
+    spec = variables.get("__spec__")
+    if name == "__main__":
+        # Under `python -m app`, a spec named "app" would make `multiprocessing` run the whole script again.
+        return Origin(key, basics, f"{getattr(spec, 'parent', '')}.__main__".lstrip("."), is_listed)
+    return Origin(key, basics, getattr(spec, "name", name), is_listed)
 
 
 def listed_stand_in(variables: dict[str, Any]) -> Step:

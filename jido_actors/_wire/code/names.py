@@ -54,16 +54,25 @@ def submodules(module: types.ModuleType, attributes: frozenset[str]) -> Iterator
             yield from submodules(child, attributes)
 
 
-def quoted_names(annotations: Iterable[Any]) -> Iterator[str]:
+def quoted_names(annotations: Iterable[Any], variables: dict[str, Any]) -> list[str]:
+    """Those in the annotations, and in the aliases that they name, as in `Tree = list["Leaf"]`."""
+    names = list(dict.fromkeys(_quoted(annotations)))
+    for name in names:  # It grows.
+        if typing.get_origin(variables.get(name)) is not None:
+            names += [each for each in dict.fromkeys(_quoted([variables[name]])) if each not in names]
+    return names
+
+
+def _quoted(annotations: Iterable[Any]) -> Iterator[str]:
     for annotation in annotations:
         if isinstance(annotation, str):
             yield from _names_in_text(annotation)
         elif isinstance(annotation, typing.ForwardRef):
             yield from _names_in_text(annotation.__forward_arg__)
         elif isinstance(annotation, list):
-            yield from quoted_names(annotation)
+            yield from _quoted(annotation)
         elif not isinstance(annotation, type) and typing.get_origin(annotation) not in (None, typing.Literal):
-            yield from quoted_names(getattr(annotation, "__args__", ()))
+            yield from _quoted(getattr(annotation, "__args__", ()))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -18,6 +18,7 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Batch, Call
 from jido_actors._wire.code.diagnosis import Fault, faults_in, first_fault
 from jido_actors._wire.code.faults import PackError, blame
+from jido_actors._wire.code.functions import CacheDefinition
 from jido_actors._wire.code.importable import has_import_name
 from jido_actors._wire.code.parcels import Definition, Field, Packed
 from jido_actors._wire.code.sealing import unseal
@@ -35,6 +36,7 @@ class PackedCall(NamedTuple):
     extras: Field | None  # The context and the visit.
     inputs: list[Field]
     position: int  # That of the first input in its Map.
+    has_caches: bool  # Whether it may bring a `functools.cache` wrapper by value.
 
 
 class Initializer(NamedTuple):
@@ -102,7 +104,9 @@ class Packer:
         else:
             field = head.target and head.target.to_field(blobs)
         extras = head.extras and head.extras.to_field(blobs)
-        return PackedCall(head.name, field, extras, [each.to_field(blobs) for each in inputs], call.position)
+        fields = [each.to_field(blobs) for each in inputs]
+        has_caches = isinstance(target, Sealed) or CacheDefinition in map(type, needs)
+        return PackedCall(head.name, field, extras, fields, call.position, has_caches)
 
     def _head(self, call: Call, target: Any) -> _Head:
         series = call.series
