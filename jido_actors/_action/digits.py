@@ -30,6 +30,8 @@ def _for_float(value: Any) -> Any:
 
 def _float_keeps(value: Any) -> bool:
     match value:
+        case Numeral():  # It may be rounded, but not to infinity or to nothing.
+            return 0 < abs(value) < math.inf or float_holds(str(value))
         case float():
             return True
         case int() | Decimal():

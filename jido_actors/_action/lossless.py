@@ -24,6 +24,7 @@ from jido_actors._action.annotations import classes_named
 from jido_actors._action.collection_checks import KINDS, CollectionCheck
 from jido_actors._action.digits import GUARDS
 from jido_actors._action.exact_types import Node
+from jido_actors._action.numeral import exact_number
 
 # Where a node keeps other nodes. Its other keys may hold the user's data, such as a default.
 _CHILDREN = frozenset(
@@ -86,6 +87,8 @@ def _rewritten(node: Node, scope: _Scope) -> Node:
                 each if isinstance(each, tuple) else (each, _label(old, scope))
                 for old, each in zip(node["choices"], new["choices"], strict=True)
             ]
+            if {"float", "decimal"} <= {each["type"] for each in node["choices"] if type(each) is dict}:
+                return _around(new, "function-before", exact_number)  # Or a typed number would be a float.
         case "typed-dict" if not _says_what_to_do_with_extras(node):
             # Untrusted code must not add keys: in a workflow, they would change the state.
             new["extra_behavior"] = "forbid" if scope.use is Use.PLAIN_DATA else "allow"

@@ -36,11 +36,13 @@ def with_floats(value: Any) -> Any:
 
 def with_exact_numbers(value: Any) -> Any:
     """`value` with a plain float for each numeral in it, or a `Decimal` where a float would lose digits."""
-    return replaced(value, lambda part: _exact(part) if type(part) is Numeral else part)
+    return replaced(value, exact_number)
 
 
-def _exact(numeral: Numeral) -> float | Decimal:
-    return float(numeral) if float_holds(str(numeral)) else Decimal(str(numeral))
+def exact_number(value: Any) -> Any:
+    if type(value) is not Numeral:
+        return value
+    return float(value) if float_holds(str(value)) else Decimal(str(value))
 
 
 def float_holds(number: int | str | Decimal) -> bool:

@@ -38,6 +38,10 @@ def types(line: Line, bare):
     return [type(line.notes["n"][0]).__name__, type(bare["n"][0]).__name__], line, bare
 
 
+def either(numbers: list[float | Decimal]):
+    return list(map(repr, numbers))
+
+
 def whose(context: jido.Context):
     return repr(context["limit"])
 
@@ -104,3 +108,15 @@ def test_the_context_keeps_every_digit(jido):
 
 def test_an_exponent_that_nothing_can_hold_is_misuse(jido):
     assert jido("run", "sums:show", "--input", '{"exact": 1e' + "9" * 30 + "}").is_misuse("exponent")
+
+
+def test_a_choice_of_float_or_decimal_loses_no_digits(jido):
+    text = f'{{"numbers": [0.1, {LONG}, 1e400]}}'
+    shown = ["0.1", f"Decimal('{LONG}')", "Decimal('1E+400')"]
+    assert jido("run", "sums:either", "--input", text).value == shown
+
+
+@pytest.mark.parametrize("number", ["1e400", "-1e-400"])
+def test_a_float_refuses_what_is_beyond_its_range(jido, number):
+    result = jido("run", "sums:show", "--input", f'{{"real": {number}}}')
+    assert (result.code, "more digits than a float" in result.err) == (1, True)

@@ -230,6 +230,16 @@ CELLS = {
         "RATE = 2",
         "RATE = 3",
     ],
+    "a function that wraps a class": [
+        """
+        import functools
+        class Config:
+            def rate(self): return RATE
+        RATE, single, make = 1, functools.cache(Config), functools.wraps(Config)(lambda: Config())
+        def f(): return single() is single(), single().rate(), make().rate()
+        """,
+        "RATE = 2",
+    ],
     "a cached recursion": [
         """
         import functools, sys

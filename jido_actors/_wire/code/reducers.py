@@ -70,6 +70,19 @@ def _reduce_cached_property(descriptor: Any) -> Reduction:
     return functools.cached_property, (descriptor.func,), {"attrname": descriptor.attrname}
 
 
+class _Plain:
+    """From Python 3.15, all classes share their `__dict__` and `__weakref__`, and `object` lacks them."""
+
+
+def _reduce_slot(slot: Any) -> Reduction:
+    """`functools.wraps` copies these out of a class."""
+    return _slot, (_Plain if slot is vars(_Plain).get(slot.__name__) else slot.__objclass__, slot.__name__)
+
+
+def _slot(cls: type, name: str) -> Any:
+    return vars(cls)[name]
+
+
 def reduce_proxy(proxy: Any) -> Reduction:
     """A `multiprocessing` manager's proxy. It leaves out its key, which a child of the host would inherit."""
     import multiprocessing
@@ -90,7 +103,7 @@ def _proxy(
 
 REDUCERS: dict[type, Callable[[Any], Reduction]] = {
     types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),
-    types.MemberDescriptorType: lambda slot: (getattr, (slot.__objclass__, slot.__name__)),
+    **dict.fromkeys((types.MemberDescriptorType, types.GetSetDescriptorType), _reduce_slot),
     # From Python 3.14, it cannot be made empty and filled afterwards.
     functools.partialmethod: lambda method: (object.__new__, (type(method),), vars(method)),
     functools.cached_property: _reduce_cached_property,
