@@ -76,10 +76,10 @@ class _Describer(pickle.Pickler):
 
 
 def _require_imported(code: Any) -> None:
-    """A module that came by value has no loader."""
+    """A module that came by value has no origin."""
     found: Any = sys.modules[code.__module__]
     if code.__module__ != "builtins":
-        is_imported = code.__module__ != "__main__" and found.__spec__.loader is not None
+        is_imported = code.__module__ != "__main__" and found.__spec__.origin is not None
         for name in code.__qualname__.split("."):
             found = getattr(found, name)
         if not is_imported or found is not code:

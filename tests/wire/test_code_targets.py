@@ -5,12 +5,15 @@ import functools
 import gc
 import importlib
 import importlib.util
+import linecache
 import subprocess
 import sys
 import textwrap
 import threading
+import traceback
 import tracemalloc
 import types
+import warnings
 import weakref
 
 import cloudpickle
@@ -324,6 +327,15 @@ def test_tracebacks_keep_file_and_line(worker):
     error = worker.run(lambda: 1 / 0).error
     assert f'File "{__file__}", line {line}' in str(error.__cause__)
     assert "error = worker.run(lambda: 1 / 0).error" in str(error.__cause__)
+
+
+def test_a_traceback_gives_no_warning(worker):
+    def format_own():
+        with warnings.catch_warnings(action="error"):
+            linecache.clearcache()
+            return traceback.format_stack(limit=1)[0]
+
+    assert "in format_own" in worker.call(format_own)
 
 
 def test_a_rebound_value_is_freed_at_once(worker):

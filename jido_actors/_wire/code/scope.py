@@ -34,10 +34,14 @@ class Origin(NamedTuple):
     is_listed: bool  # Whether it is to be in `sys.modules`, where `pickle` and `typing` look.
 
 
+class _Loader:
+    """It loads nothing. From Python 3.15, a traceback through a module with no loader gives a warning."""
+
+
 class Namespace:
     def __init__(self, origin: Origin) -> None:
         self.module = types.ModuleType(origin.spec_name)
-        spec = ModuleSpec(origin.spec_name, None)
+        spec = ModuleSpec(origin.spec_name, _Loader())  # type: ignore[arg-type]
         spec.submodule_search_locations = origin.basics.get("__path__")
         vars(self.module).update(origin.basics, __spec__=spec, __builtins__=vars(builtins))
         vars(self.module)[KEY] = origin.key
