@@ -35,7 +35,7 @@ Rule = tuple[str, AccessFS]
 
 def standing_paths(network: bool, write: list[str]) -> list[str]:
     """What every call may read."""
-    ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    ours = os.path.dirname(os.path.dirname(__file__))  # Not the folder above, which may be a project's.
     given = [*_SYSTEM, *_installation(), *_certificates(), *(_NETWORK if network else ()), ours]
     found = {os.path.realpath(path) for path in given if os.path.exists(path)}
     # One in a `write` path is open already, and a call could put a link in its place.

@@ -1,6 +1,7 @@
 """Which code a sandboxed call can read."""
 
 import importlib
+import shutil
 import ssl
 import sys
 import zoneinfo
@@ -9,7 +10,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors.errors import ConfigurationError
-from tests.support import run_script
+from tests.support import ROOT, run_script
 
 PEEK = """
     import os
@@ -61,6 +62,19 @@ def test_a_packages_dot_files_are_closed_at_any_depth(supervise, project, tmp_pa
     assert readable("kit.tools:peek", tmp_path / "kit", *data, *hidden) == [True] * 4 + [False] * 7
     later = [project(f"kit/{name}") for name in ("new.json", "plain/inner/.env")]
     assert readable("kit.tools:peek", *later) == [True, False]
+
+
+def test_a_project_that_holds_a_copy_of_the_library_stays_closed(project, tmp_path):
+    shutil.copytree(ROOT / "jido_actors", tmp_path / "jido_actors")
+    project("lone.py", PEEK)
+    project(".env")
+    source = """
+        import os, jido_actors as jido
+        assert jido.__file__ == os.path.abspath("jido_actors/__init__.py")
+        paths = [os.path.abspath(name) for name in (jido.__file__, "secret.txt", ".env", ".")]
+        print(jido.run("lone:peek", {"paths": paths}, supervisor=jido.Supervisor(sandbox=jido.Sandbox())))
+    """
+    assert run_script(tmp_path, source).strip() == "Ok([True, False, False, False])"
 
 
 def test_a_dot_file_that_is_listed_is_open(supervise, project):
