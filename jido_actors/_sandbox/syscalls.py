@@ -91,6 +91,7 @@ _INT = 0xFFFFFFFF  # The kernel ignores the upper half of an `int`, so a rule mu
 _CLONE_PARENT, _CLONE_NAMESPACES = 0x8000, 0x7E020000
 _PR_SET_NO_NEW_PRIVS = 38
 _F_SETOWN_EX = 15
+_FICLONE = 0x40049409
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 _API_WITH_LISTENERS = 5
 _CAPABILITY_VERSION = 0x20080522
@@ -131,6 +132,8 @@ def restrict_template() -> None:
     for request in _IOCTLS:
         rules.add_rule(seccomp.ALLOW, "ioctl", _masked(1, _INT, request))
     rules.add_rule(seccomp.ALLOW, "ioctl", _to_a_listener())
+    # `Path.copy` first asks the disk to share the file's blocks. It copies them only after this answer.
+    rules.add_rule(seccomp.ERRNO(errno.ENOTSUP), "ioctl", _masked(1, _INT, _FICLONE))
     rules.load()
 
 

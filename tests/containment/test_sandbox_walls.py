@@ -130,6 +130,16 @@ def test_its_own_files_can_be_truncated_and_moved(sandboxed, abi):
     assert jido.run(rearrange) == jido.Ok(("he", ["EINVAL", "EFBIG"], [across, across]))
 
 
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Path.copy is new in 3.14")
+def test_pathlib_can_copy_and_move(sandboxed):
+    def rearrange():
+        os.mkdir("inner")
+        Path("a").write_text("hello")
+        return Path("a").copy("b", preserve_metadata=True).move("inner/c").read_text()
+
+    assert jido.run(rearrange) == jido.Ok("hello")
+
+
 def test_a_listed_terminal_cannot_be_controlled(supervise):
     ours, theirs = os.openpty()
     with open(ours), open(theirs):
