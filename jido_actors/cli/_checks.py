@@ -46,6 +46,12 @@ def _call(stage: Stage) -> None:
     _expect_failure(jido.run(trials.wait, {"port": "no number"}), "validation_error")
 
 
+def _script(stage: Stage) -> None:
+    stage.supervise()
+    result = jido.run(trials.like_a_script(), {"count": "21"})
+    _expect(result == jido.Ok(42), result.error.message if isinstance(result, jido.Err) else repr(result))
+
+
 def _timeout(stage: Stage) -> None:
     stage.supervise()
     _expect_failure(jido.run(trials.wait_stubbornly, {"port": stage.port}, timeout=_TIMEOUT), "timeout")
@@ -131,6 +137,11 @@ CHECKS = {
         _call,
         "An Action runs in a worker process, on checked input.",
         "sys.executable must be a Python that can import jido_actors, and that may fork.",
+    ),
+    "script": Check(
+        _script,
+        "So does one that is defined in a script, with its models.",
+        "Upgrade cloudpickle and pydantic to versions that support this Python.",
     ),
     "timeout": Check(_timeout, "An Action that ignores signals is killed at its timeout.", _SIGNALS),
     "crash": Check(_crash, "A crash fails its own call, and the next call works.", _SIGNALS),

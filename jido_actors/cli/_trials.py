@@ -21,6 +21,19 @@ def process_id() -> int:
     return os.getpid()
 
 
+def like_a_script() -> Callable[..., int]:
+    """An Action and a model that no worker can import, so they have to travel by value."""
+    import pydantic
+
+    class Order(pydantic.BaseModel):
+        count: int
+
+    def double(count: str) -> int:
+        return 2 * Order.model_validate({"count": count}).count
+
+    return double
+
+
 def wait(port: int) -> None:
     """Until the doctor hangs up."""
     with socket.create_connection(("127.0.0.1", port)) as connection:

@@ -66,6 +66,8 @@ IGNORE_OPTIONS = "plain = jido.Supervisor; jido.Supervisor = lambda **_: plain(c
     ("name", "sabotage", "words"),
     [
         ("call", "jido.Supervisor = lambda **_: jido.InProcessSupervisor()", "ran in the host"),
+        ("script", "import pydantic.fields; pydantic.fields.FieldInfo.__reduce_ex__ = None", "cannot send"),
+        ("timeout", "jido.Supervisor = lambda **_: jido.InProcessSupervisor()", "went on after its timeout"),
         ("grace", IGNORE_OPTIONS, "finally block did not run"),
         ("memory_limit", IGNORE_OPTIONS, "hold_memory"),
         (
