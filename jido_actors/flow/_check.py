@@ -9,9 +9,18 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from jido_actors._action.targets import Instruction, Sealed, is_action, is_model
-from jido_actors.flow._components import ON_ERROR, Case, Choice, Component, Dispatch, Iterate, Map, Subflow
-from jido_actors.flow._definition import ATOMS, MAX_DEPTH, Definition
-from jido_actors.flow._expressions import Expression, Operation, Reference
+from jido_actors.flow._components import (
+    ON_ERROR,
+    Case,
+    Choice,
+    Component,
+    Dispatch,
+    FlowSpec,
+    Iterate,
+    Map,
+    Subflow,
+)
+from jido_actors.flow._expressions import ATOMS, MAX_DEPTH, Expression, Operation, Reference
 from jido_actors.flow._faults import Faults, Path, brief
 from jido_actors.flow._resolve import is_ordered
 
@@ -151,7 +160,7 @@ class Checker:
                 elif _holds_expression(given):
                     self._faults.add(path, "an Instruction cannot hold references; put them in params")
             action = action.target
-        if isinstance(action, Definition):
+        if isinstance(action, FlowSpec):
             self._faults.add(path, f"{brief(action.name)} is a Flow, not an Action; run it with a Subflow")
         elif not is_action(action):
             self._wrong(path, "an Action, a function or a 'module:name' string", action)
@@ -176,7 +185,7 @@ class Checker:
             self._faults.add(path, f"unknown component {brief(name)}{hint}")
 
     def _subflow(self, flow: object, path: Path) -> None:
-        if not isinstance(flow, Definition):
+        if not isinstance(flow, FlowSpec):
             self._wrong(path, "a Flow", flow)
         elif flow._has_dispatch:
             self._faults.add(path, f"{brief(flow.name)} has a Dispatch, so it cannot be a Subflow")

@@ -1,15 +1,13 @@
-"""The parts of a Flow. They only hold their arguments: the Flow checks them, to list every fault."""
+"""A Flow as plain data. Components only hold their arguments: the Flow checks them, to list every fault."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from jido_actors.flow._expressions import ref
-
-if TYPE_CHECKING:
-    from jido_actors.flow._flow import Flow
 
 ON_ERROR = ("fail_fast", "collect_errors")
 
@@ -42,7 +40,7 @@ class Subflow(Component):
     kind = "subflow"
     actions = ()
 
-    flow: Flow
+    flow: FlowSpec
     params: Any = None
 
 
@@ -148,3 +146,51 @@ class Dispatch(Component):
 KINDS: dict[str, type[Component]] = {
     cls.kind: cls for cls in (Step, Subflow, Choice, Map, Reduce, Iterate, Dispatch)
 }
+
+
+class FlowSpec:
+    """What a Flow holds once it has been checked. `Flow` adds what can be done with it."""
+
+    name: str
+    components: tuple[Component, ...]
+    output: Any
+    input_schema: Any
+    output_schema: Any
+    description: str | None
+    # For each component, the positions of those that it waits for.
+    _needs: tuple[tuple[int, ...], ...]
+    # The number of components, with each Subflow's own counted every time that it is used.
+    _size: int
+
+    @classmethod
+    def _from_checked(cls, attributes: Mapping[str, Any]) -> Self:
+        """A Flow of what a `Checker` gave."""
+        flow = cls.__new__(cls)
+        vars(flow).update(attributes)
+        return flow
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError("a Flow cannot be changed; build a new one")
+
+    __delattr__ = __setattr__
+
+    @cached_property
+    def _has_dispatch(self) -> bool:
+        return any(isinstance(component, Dispatch) for component in self.components)
+
+    def _subflows(self) -> Iterator[FlowSpec]:
+        return (component.flow for component in self.components if isinstance(component, Subflow))
+
+
+def innermost_first(flow: FlowSpec) -> list[FlowSpec]:
+    """A Flow and all those inside it, once each, every one after its Subflows. Depth is no obstacle."""
+    done: dict[int, FlowSpec] = {}
+    stack = [(flow, flow._subflows())]
+    while stack:
+        child = next((each for each in stack[-1][1] if id(each) not in done), None)
+        if child is None:
+            finished, _ = stack.pop()
+            done[id(finished)] = finished
+        else:
+            stack.append((child, child._subflows()))
+    return list(done.values())

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from jido_actors._action.targets import Instruction, Sealed, as_mapping
-from jido_actors.flow._definition import Definition, innermost_first
+from jido_actors.flow._components import FlowSpec, innermost_first
 from jido_actors.flow._faults import Faults, Path
 from jido_actors.flow._flow import Flow
-from jido_actors.flow._reader import Reader
+from jido_actors.flow._reader import DocumentReader
 from jido_actors.flow._schemas import describe_flow, schema_check
-from jido_actors.flow._writer import Writer
+from jido_actors.flow._writer import DocumentWriter
 
 __all__ = ["describe_flow", "flow_from_data", "flow_to_data"]
 
@@ -21,7 +21,7 @@ MAX_NESTING = 256
 MAX_COMPONENTS = 100_000
 
 
-def flow_to_data(flow: Definition, seal: Callable[[Any], Sealed]) -> list[dict[str, Any]]:
+def flow_to_data(flow: FlowSpec, seal: Callable[[Any], Sealed]) -> list[dict[str, Any]]:
     """A document for each Subflow, which later ones name by position, and then one for `flow`."""
     flows = innermost_first(flow)
     writer = _DataWriter(seal, {id(each): position for position, each in enumerate(flows)})
@@ -62,7 +62,7 @@ def _check_size(data: Any, faults: Faults) -> None:
     faults.add(None, f"more than {MAX_VALUES:,} values, or nested more than {MAX_NESTING} deep")
 
 
-class _DataWriter(Writer):
+class _DataWriter(DocumentWriter):
     def __init__(self, seal: Callable[[Any], Sealed], positions: dict[int, int]) -> None:
         self._seal = seal
         self._positions = positions
@@ -83,16 +83,16 @@ class _DataWriter(Writer):
         _, sealed = self._sealed[id(action)]
         return {"name": sealed.name, "code": sealed.code}
 
-    def schema(self, flow: Definition, side: str, path: Path) -> Any:
+    def schema(self, flow: FlowSpec, side: str, path: Path) -> Any:
         return self.action(schema_check(flow, side), path)
 
-    def subflow(self, flow: Definition, path: Path) -> Any:
+    def subflow(self, flow: FlowSpec, path: Path) -> Any:
         return self._positions[id(flow)]
 
 
-class _DataReader(Reader):
+class _DataReader(DocumentReader[Flow]):
     def __init__(self, mark: Callable[[str], str]) -> None:
-        super().__init__()
+        super().__init__(Flow)
         self._mark = mark
         self.flows: list[Flow] = []
         self._sealed: dict[Sealed, Sealed] = {}  # Equal code is one object, so it is sent to a worker once.

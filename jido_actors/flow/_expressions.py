@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+MAX_DEPTH = 100
+# Values that hold nothing and cannot change.
+ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+
 SOURCES = ("input", "context", "result", "item", "index", "accumulator", "state", "body")
 
 # These take two operands or more, and group from the left.

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 from jido_actors.flow._check import Checker
-from jido_actors.flow._components import Component, Subflow
-from jido_actors.flow._definition import Definition, innermost_first
+from jido_actors.flow._compiled import CompiledFlow
+from jido_actors.flow._components import Component, FlowSpec, Subflow, innermost_first
 from jido_actors.flow._faults import Faults, brief
 from jido_actors.flow._mermaid import to_mermaid
-from jido_actors.flow._plan import Plan
-from jido_actors.flow._writer import Writer
+from jido_actors.flow._writer import DocumentWriter
 
 
-class Flow(Definition):
+class Flow(FlowSpec):
     """A dependency graph of Actions. It is immutable, and `InvalidDefinitionError` lists all its faults.
 
     A component waits for each result that it references and for the names in its `after`. `output` is the
@@ -63,7 +62,7 @@ class Flow(Definition):
         """
         from jido_actors.flow._json import flow_from_json
 
-        return flow_from_json(text, registry)
+        return flow_from_json(Flow, text, registry)
 
     @staticmethod
     def json_schema() -> dict[str, Any]:
@@ -73,18 +72,18 @@ class Flow(Definition):
         return document_schema()
 
     @cached_property
-    def _plan(self) -> Plan:
-        return Plan(self)
+    def _compiled(self) -> CompiledFlow:
+        return CompiledFlow(self)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Flow):
             return NotImplemented
-        pairs: list[tuple[Definition, Definition]] = [(self, other)]
+        pairs: list[tuple[FlowSpec, FlowSpec]] = [(self, other)]
         seen = set()
         while pairs:
             left, right = pairs.pop()
             if left is not right and (id(left), id(right)) not in seen:
-                if Writer().flow(left) != Writer().flow(right):
+                if DocumentWriter().flow(left) != DocumentWriter().flow(right):
                     return False
                 seen.add((id(left), id(right)))
                 pairs += zip(left._subflows(), right._subflows(), strict=True)
@@ -103,23 +102,16 @@ class Flow(Definition):
         return f"<Flow {self.name} of {brief([component.name for component in self.components])}>"
 
 
-def checked_flow(attributes: Mapping[str, Any]) -> Flow:
-    """A Flow of what a `Checker` gave."""
-    flow = Flow.__new__(Flow)
-    vars(flow).update(attributes)
-    return flow
-
-
-def _relinked(attributes: Mapping[str, Any], link: Any) -> dict[str, Any]:
+def _relinked(attributes: Mapping[str, Any], link: Callable[[Any], Any]) -> dict[str, Any]:
     components = tuple(
         dataclasses.replace(each, flow=link(each.flow)) if isinstance(each, Subflow) else each
         for each in attributes["components"]
     )
-    return {key: attributes[key] for key in Definition.__annotations__} | {"components": components}
+    return {key: attributes[key] for key in FlowSpec.__annotations__} | {"components": components}
 
 
 def _from_list(listed: list[dict[str, Any]]) -> Flow:
     flows: list[Flow] = []
     for attributes in listed:
-        flows.append(checked_flow(_relinked(attributes, flows.__getitem__)))
+        flows.append(Flow._from_checked(_relinked(attributes, flows.__getitem__)))
     return flows[-1]

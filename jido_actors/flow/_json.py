@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from jido_actors._action.targets import target_name
-from jido_actors.flow._definition import MAX_DEPTH, Definition
+from jido_actors.flow._components import FlowSpec
+from jido_actors.flow._expressions import MAX_DEPTH
 from jido_actors.flow._faults import Faults, Path, brief
-from jido_actors.flow._flow import Flow
-from jido_actors.flow._reader import Reader
-from jido_actors.flow._writer import VERSION, Writer
+from jido_actors.flow._reader import DocumentReader, F
+from jido_actors.flow._writer import VERSION, DocumentWriter
 
 MAX_NODES = 100_000
 MAX_LENGTH = 2**24
@@ -27,8 +27,8 @@ _EXCERPT = 20
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?(\s*+:)?|[][{}]|[^][{}\s,:"]++', re.DOTALL)
 
 
-def flow_from_json(text: str | bytes, registry: Mapping[str, Any]) -> Flow:
-    reader = _JsonReader(registry)
+def flow_from_json(flow_class: type[F], text: str | bytes, registry: Mapping[str, Any]) -> F:
+    reader = _JsonReader(flow_class, registry)
     document = _parse(text, reader.faults)
     if type(document) is dict:
         version = document.get("version")
@@ -41,7 +41,7 @@ def flow_from_json(text: str | bytes, registry: Mapping[str, Any]) -> Flow:
     return flow
 
 
-def flow_to_json(flow: Definition, registry: Mapping[str, Any]) -> str:
+def flow_to_json(flow: FlowSpec, registry: Mapping[str, Any]) -> str:
     writer = _JsonWriter(registry)
     document = {"version": VERSION, **writer.flow(flow)}
     subject = f"the JSON form of Flow {brief(flow.name)}"
@@ -124,9 +124,9 @@ def _pretty(value: Any, indent: str) -> str:
     return "\n".join([line[0], ",\n".join(lines), indent + line[-1]])
 
 
-class _JsonReader(Reader):
-    def __init__(self, registry: Mapping[str, Any]) -> None:
-        super().__init__()
+class _JsonReader(DocumentReader[F]):
+    def __init__(self, flow_class: type[F], registry: Mapping[str, Any]) -> None:
+        super().__init__(flow_class)
         self._registry = registry
 
     def code(self, given: Any, path: Path) -> Any:
@@ -140,7 +140,7 @@ class _JsonReader(Reader):
         return self.flow(given, path) if type(given) is dict else self.code(given, path)
 
 
-class _JsonWriter(Writer):
+class _JsonWriter(DocumentWriter):
     def __init__(self, registry: Mapping[str, Any]) -> None:
         self.faults = Faults()
         self._registry = dict(registry)
@@ -151,11 +151,11 @@ class _JsonWriter(Writer):
     def action(self, action: Any, path: Path) -> Any:
         return self._name(action, target_name(action), path)
 
-    def schema(self, flow: Definition, side: str, path: Path) -> Any:
+    def schema(self, flow: FlowSpec, side: str, path: Path) -> Any:
         schema = super().schema(flow, side, path)
         return self._name(schema, getattr(schema, "__name__", "the schema"), path)
 
-    def subflow(self, flow: Definition, path: Path) -> Any:
+    def subflow(self, flow: FlowSpec, path: Path) -> Any:
         if id(flow) in self._names:
             return self._names[id(flow)]
         self._components += len(flow.components)

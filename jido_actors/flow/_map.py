@@ -5,15 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jido_actors._action.results import Ok, Outcome
 from jido_actors._machine import Answer, Batch, Series
 from jido_actors.errors import JidoError
-from jido_actors.flow._units import Unit, error_of
-
-if TYPE_CHECKING:
-    from jido_actors.flow._scheduler import Scheduler
+from jido_actors.flow._units import FlowRun, Unit, error_of
 
 QUICK_BEFORE_BATCHING = 32
 FIRST_BATCH = 8
@@ -35,7 +32,7 @@ class MapUnit(Unit):
     )
     first_role = "fan_out"
 
-    def begin(self, run: Scheduler) -> None:
+    def begin(self, run: FlowRun) -> None:
         if self.role == "fan_in":
             run.complete(self, self._results)
             return
@@ -60,19 +57,19 @@ class MapUnit(Unit):
     def first_item(self) -> int | None:
         return self._first if self.role == "map_item" else None
 
-    def admit(self, run: Scheduler, item: int | None) -> None:
+    def admit(self, run: FlowRun, item: int | None) -> None:
         if item is None:
             super().admit(run, item)
         elif not (self._batch_size > 1 and run.may_batch and self._admit_batch(run, item)):
             self._admit_item(run, item)
 
-    def on_outcome(self, run: Scheduler, answer: Answer) -> None:
+    def on_outcome(self, run: FlowRun, answer: Answer) -> None:
         self._quick = self._quick + 1 if answer.was_quick else 0
         if self._quick == QUICK_BEFORE_BATCHING:
             self._batch_size = FIRST_BATCH
         super().on_outcome(run, answer)
 
-    def on_batch(self, run: Scheduler, batch: Batch, outcomes: list[Outcome]) -> None:
+    def on_batch(self, run: FlowRun, batch: Batch, outcomes: list[Outcome]) -> None:
         start = batch.key[1]
         sent = self._cuts.pop(batch, len(batch.input))
         self._resize(len(batch.input), outcomes)
@@ -83,35 +80,35 @@ class MapUnit(Unit):
             else:
                 self.on_error(run, error_of(outcome), item)
 
-    def on_cut(self, run: Scheduler, batch: Batch, kept: int) -> None:
+    def on_cut(self, run: FlowRun, batch: Batch, kept: int) -> None:
         start, sent = batch.key[1], self._cuts.get(batch, len(batch.input))
         self._cuts[batch] = min(kept, sent)
         self._put_back(run, start + kept, start + sent)
         self._batch_size, self._quick = 1, 0
 
-    def on_value(self, run: Scheduler, value: Any, item: Any) -> None:
+    def on_value(self, run: FlowRun, value: Any, item: Any) -> None:
         self._store(run, {"status": "ok", "value": value} if self._collects else value, item)
 
-    def on_error(self, run: Scheduler, error: JidoError, item: int | None) -> None:
+    def on_error(self, run: FlowRun, error: JidoError, item: int | None) -> None:
         if item is not None and self._collects:
             self._store(run, {"status": "error", "error": error.to_dict()}, item)
         else:
             run.fail(self, error, item)
 
-    def _store(self, run: Scheduler, result: Any, item: int) -> None:
+    def _store(self, run: FlowRun, result: Any, item: int) -> None:
         self._results[item] = result
         self._left -= 1
         if not self._left:
             self.role = "fan_in"
             run.ready[self] = None
 
-    def _admit_item(self, run: Scheduler, item: int) -> None:
+    def _admit_item(self, run: FlowRun, item: int) -> None:
         self._take(run, item, item + 1)
         self.frame.item, self.frame.index = self._items[item], item
         call = self.call(run, self.node.target, item, item_index=item, item_count=len(self._items))
         call.series, call.position = self._series, item
 
-    def _admit_batch(self, run: Scheduler, start: int) -> bool:
+    def _admit_batch(self, run: FlowRun, start: int) -> bool:
         # Towards the end, batches shrink, so that every slot has a share of what is left.
         stop = start + min(self._batch_size, self._left // run.max_concurrency)
         taken = self._waiting.find(0, start, stop)
@@ -133,14 +130,14 @@ class MapUnit(Unit):
                 inputs.append(resolve(frame))
         return inputs
 
-    def _take(self, run: Scheduler, start: int, stop: int) -> None:
+    def _take(self, run: FlowRun, start: int, stop: int) -> None:
         self._waiting[start:stop] = bytes(stop - start)
         if start == self._first:
             self._first = self._waiting.find(1, stop)
             if self._first < 0:
                 del run.ready[self]
 
-    def _put_back(self, run: Scheduler, start: int, stop: int) -> None:
+    def _put_back(self, run: FlowRun, start: int, stop: int) -> None:
         if start < stop:
             self._waiting[start:stop] = b"\1" * (stop - start)
             self._first = start if self._first < 0 else min(self._first, start)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from jido_actors.flow._components import Choice, Component, Subflow
-from jido_actors.flow._definition import Definition
+from jido_actors.flow._components import Choice, Component, FlowSpec, Subflow
 
 _SHAPES = {
     "step": '["{}"]',
@@ -16,7 +15,7 @@ _SHAPES = {
 }
 
 
-def to_mermaid(flow: Definition) -> str:
+def to_mermaid(flow: FlowSpec) -> str:
     # Ids are made up, since a name may be one of Mermaid's own words, such as `end`.
     nodes = [f"n{at}{_SHAPES[each.kind].format(_label(each))}" for at, each in enumerate(flow.components)]
     edges = [f"n{need} --> n{at}" for at, needs in enumerate(flow._needs) for need in needs]

@@ -6,15 +6,15 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from jido_actors.flow._check import Checker
-from jido_actors.flow._components import KINDS, Case, Step
-from jido_actors.flow._definition import MAX_DEPTH
-from jido_actors.flow._expressions import OPERAND_COUNTS, SOURCES, Operation, Reference, is_key
+from jido_actors.flow._components import KINDS, Case, FlowSpec, Step
+from jido_actors.flow._expressions import MAX_DEPTH, OPERAND_COUNTS, SOURCES, Operation, Reference, is_key
 from jido_actors.flow._faults import Faults, Path, brief
-from jido_actors.flow._flow import Flow, checked_flow
 from jido_actors.flow._writer import is_tag
+
+F = TypeVar("F", bound=FlowSpec)
 
 # For each key, whether it is required.
 FLOW_KEYS = dict.fromkeys(["name", "components", "output"], True) | dict.fromkeys(
@@ -34,10 +34,11 @@ def keys_of(cls: type[Any]) -> dict[str, bool]:
     }
 
 
-class Reader:
+class DocumentReader(Generic[F]):
     """A subclass says how code and Subflows are found. What it gives is of use only if there is no fault."""
 
-    def __init__(self) -> None:
+    def __init__(self, flow_class: type[F]) -> None:
+        self._flow_class = flow_class
         self.faults = Faults()
         # Where each reference was written, by `id`. The list keeps those ids from being used again.
         self._origins: dict[int, Path] = {}
@@ -61,7 +62,7 @@ class Reader:
         hint = self.faults.suggestion(name, known) or f"; the choices are {_listed(known)}"
         return self.refuse(path, f"unknown {what} {brief(name)}{hint}")
 
-    def flow(self, document: Any, path: Path = None, also: Collection[str] = ()) -> Flow:
+    def flow(self, document: Any, path: Path = None, also: Collection[str] = ()) -> F:
         if type(document) is not dict:
             return self.expected(path, "an object that describes a Flow", document)  # type: ignore[no-any-return]
         given = dict.fromkeys(FLOW_KEYS) | self._entries(document, path, FLOW_KEYS, also)
@@ -70,7 +71,7 @@ class Reader:
                 given[key] = self.code(given[key], (path, key))
         given["components"] = self._each(self._component, given["components"], (path, "components"))
         given["output"] = self._value(given["output"], (path, "output"), 0)
-        return checked_flow(Checker(self.faults, path, self._origins).flow(given))
+        return self._flow_class._from_checked(Checker(self.faults, path, self._origins).flow(given))
 
     def _entries(
         self, document: dict[Any, Any], path: Path, keys: Mapping[str, bool], also: Collection[str]

@@ -1,4 +1,4 @@
-"""Compile a value with references in it to a function of the Scope.
+"""Compile a value with references in it to a function of `Bindings`.
 
 Only the definition is compiled. What a reference gives is data, and is never looked through again.
 """
@@ -11,8 +11,7 @@ from typing import Any
 
 from jido_actors._action.targets import is_model
 from jido_actors.errors import FlowExecutionError
-from jido_actors.flow._definition import ATOMS
-from jido_actors.flow._expressions import Expression, Operation, Reference
+from jido_actors.flow._expressions import ATOMS, Expression, Operation, Reference
 from jido_actors.flow._faults import brief, suggestion
 
 # Expressions run in the host, where nothing can kill them, so what one operator may make is limited.
@@ -24,7 +23,7 @@ _NOT_LISTS = (str, bytes, bytearray, Mapping, set, frozenset, Expression)
 _KEYS_SEARCHED = 200
 
 
-class Scope:
+class Bindings:
     """What the references of one running Flow see. A loop sets its own sources just before it resolves."""
 
     __slots__ = ("accumulator", "body", "context", "index", "input", "item", "result", "state")
@@ -38,7 +37,7 @@ class Scope:
     body: Any
 
 
-Resolver = Callable[[Scope], Any]
+Resolver = Callable[[Bindings], Any]
 
 
 def resolver(value: Any) -> Resolver:
@@ -58,10 +57,10 @@ def resolver(value: Any) -> Resolver:
     return _copy_of(value) if cls is set or cls is bytearray else lambda scope: value
 
 
-def condition(value: Any) -> Callable[[Scope], bool]:
+def condition(value: Any) -> Callable[[Bindings], bool]:
     resolve = resolver(value)
 
-    def test(scope: Scope) -> bool:
+    def test(scope: Bindings) -> bool:
         result = resolve(scope)
         if result is True or result is False:
             return result
@@ -72,10 +71,10 @@ def condition(value: Any) -> Callable[[Scope], bool]:
     return test
 
 
-def collection(value: Any) -> Callable[[Scope], list[Any] | range]:
+def collection(value: Any) -> Callable[[Bindings], list[Any] | range]:
     resolve = resolver(value)
 
-    def items(scope: Scope) -> list[Any] | range:
+    def items(scope: Bindings) -> list[Any] | range:
         result = resolve(scope)
         if not is_ordered(result):
             raise _failure(f"{brief(value)} must be a list, not {type(result).__name__}", "not_a_list")
@@ -102,7 +101,7 @@ def _dict(value: dict[Any, Any]) -> Resolver:
     template = dict(value)
     parts = [(key, resolver(item)) for key, item in value.items() if type(item) not in ATOMS]
 
-    def resolve(scope: Scope) -> dict[Any, Any]:
+    def resolve(scope: Bindings) -> dict[Any, Any]:
         result = template.copy()
         for key, part in parts:
             result[key] = part(scope)
@@ -116,7 +115,7 @@ def _reference(reference: Reference) -> Resolver:
     if not keys:
         return source
 
-    def resolve(scope: Scope) -> Any:
+    def resolve(scope: Bindings) -> Any:
         value = source(scope)
         try:
             for key in keys:
@@ -166,7 +165,7 @@ def _operation(operation: Operation) -> Resolver:
     first, *rest = map(resolver, operation._operands)
     apply = _OPERATORS[name]
 
-    def resolve(scope: Scope) -> Any:
+    def resolve(scope: Bindings) -> Any:
         left = first(scope)
         for operand in rest:
             right = operand(scope)
@@ -182,7 +181,7 @@ def _operation(operation: Operation) -> Resolver:
     return resolve
 
 
-def _logic(name: str, tests: list[Callable[[Scope], bool]]) -> Resolver:
+def _logic(name: str, tests: list[Callable[[Bindings], bool]]) -> Resolver:
     if name == "not":
         return lambda scope: not tests[0](scope)
     combine = all if name == "and" else any

@@ -26,14 +26,14 @@ from jido_actors._machine import (
     Withdraw,
 )
 from jido_actors.errors import FlowExecutionError, FlowInternalError, FlowTimeoutError, JidoError
+from jido_actors.flow._compiled import CompiledComponent, Target
 from jido_actors.flow._flow import Flow
 from jido_actors.flow._map import MapUnit
-from jido_actors.flow._plan import Node, Target
 from jido_actors.flow._units import (
     ChoiceUnit,
     DispatchUnit,
+    FlowFrame,
     FlowUnit,
-    Frame,
     IterateUnit,
     ReduceUnit,
     RootUnit,
@@ -83,7 +83,7 @@ class Scheduler(Machine):
 
     def start(self, tracing: bool) -> Sequence[Command]:
         self.tracing = tracing
-        self.attempt(self.root, None, self.root.enter, self, self.flow._plan, self._input)
+        self.attempt(self.root, None, self.root.enter, self, self.flow._compiled, self._input)
         return self.advance()
 
     def on_result(self, answer: Answer) -> Sequence[Command]:
@@ -135,9 +135,9 @@ class Scheduler(Machine):
     def may_batch(self) -> bool:
         return not self.tracing and self.chosen is None
 
-    def attempt(self, unit: Unit, item: int | None, function: Callable[..., None], *arguments: Any) -> None:
+    def attempt(self, unit: Unit, item: int | None, function: Callable[..., None], *args: Any) -> None:
         try:
-            function(*arguments)
+            function(*args)
         except Exception as exception:
             unit.on_error(self, as_flow_error(exception), item)
 
@@ -163,8 +163,8 @@ class Scheduler(Machine):
             del self._spans[span]
             self._commands.append(Close(span, error))
 
-    def open_frame(self, frame: Frame) -> None:
-        for node in frame.plan.first:
+    def open_frame(self, frame: FlowFrame) -> None:
+        for node in frame.flow.first:
             self._make_ready(frame, node)
         if not frame.waiting:
             frame.owner.on_children_done(self, frame)
@@ -200,7 +200,7 @@ class Scheduler(Machine):
 
     # Admission.
 
-    def _make_ready(self, frame: Frame, node: Node) -> None:
+    def _make_ready(self, frame: FlowFrame, node: CompiledComponent) -> None:
         self.ready[_UNITS[node.kind](frame, node)] = None
 
     def advance(self) -> Sequence[Command]:

@@ -10,7 +10,7 @@ from jido_actors._action.numeral import Numeral, with_exact_numbers
 from jido_actors._action.schema_cache import compiled
 from jido_actors._action.targets import Sealed, is_model
 from jido_actors.errors import InvalidExecutionError, InvalidInputError
-from jido_actors.flow._definition import Definition
+from jido_actors.flow._components import FlowSpec
 
 if TYPE_CHECKING:
     from jido_actors._action.validator import Validator
@@ -38,13 +38,13 @@ class SchemaCheck(Runnable):
         return with_exact_numbers(value) if Numeral.exists else value
 
 
-def schema_check(flow: Definition, side: str) -> SchemaCheck | Sealed | None:
+def schema_check(flow: FlowSpec, side: str) -> SchemaCheck | Sealed | None:
     """What to call to check the "input" or the "output". A sealed schema is a check already."""
     schema = getattr(flow, f"{side}_schema")
     return schema if isinstance(schema, Sealed | None) else SchemaCheck(schema, flow.name, side)
 
 
-def describe_flow(flow: Definition) -> tuple[dict[str, Any], dict[str, Any]]:
+def describe_flow(flow: FlowSpec) -> tuple[dict[str, Any], dict[str, Any]]:
     """The JSON Schemas of a Flow's input and output. Call it in a worker."""
     given, made = flow.input_schema, flow.output_schema
     return (

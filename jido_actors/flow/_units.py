@@ -11,10 +11,11 @@ A unit reports to the scheduler, and fails by raising.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
 
-from jido_actors._action.results import Continue, Err, Ok, Redirect
+from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
 from jido_actors._action.targets import as_mapping, is_model
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Answer, Call, Span
@@ -26,11 +27,29 @@ from jido_actors.errors import (
     JidoError,
 )
 from jido_actors.errors._foreign import from_exception
-from jido_actors.flow._plan import Node, Plan, Target
-from jido_actors.flow._resolve import Scope
+from jido_actors.flow._compiled import CompiledComponent, CompiledFlow, Target
+from jido_actors.flow._resolve import Bindings
 
-if TYPE_CHECKING:
-    from jido_actors.flow._scheduler import Scheduler
+
+class FlowRun(Protocol):
+    """What a unit may ask of the run that it is part of. The scheduler provides it."""
+
+    context: Mapping[str, Any]
+    max_concurrency: int
+    tracing: bool
+    ready: OrderedDict[Unit, None]
+
+    @property
+    def may_batch(self) -> bool: ...
+    def attempt(self, unit: Unit, item: int | None, function: Callable[..., None], *args: Any) -> None: ...
+    def context_of(self, target: Target) -> Mapping[str, Any]: ...
+    def issue(self, call: Call) -> None: ...
+    def open_span(self, prefix: str, parent: Span | None, metadata: dict[str, Any]) -> Span: ...
+    def close_span(self, span: Span | None, error: JidoError | None = None) -> None: ...
+    def open_frame(self, frame: FlowFrame) -> None: ...
+    def complete(self, unit: Unit, value: Any) -> None: ...
+    def fail(self, unit: Unit, error: JidoError, item: int | None) -> None: ...
+    def finish(self, outcome: Outcome) -> None: ...
 
 
 def as_flow_error(exception: Exception) -> JidoError:
@@ -45,19 +64,19 @@ def error_of(outcome: Err | Continue) -> JidoError:
     return FlowExecutionError("only a root Action or a Dispatch expander may return Continue")
 
 
-class Frame(Scope):
+class FlowFrame(Bindings):
     """One run of the root Flow or of a Subflow."""
 
-    __slots__ = ("owner", "plan", "span", "waiting")
+    __slots__ = ("flow", "owner", "span", "waiting")
     # A frame has its `owner` while its components run, and the owner has it as `child` before and after.
     # With no cycle between them, the payloads are freed as soon as the run ends, however it ends.
     owner: FlowUnit
 
-    def __init__(self, plan: Plan, span: Span | None) -> None:
-        self.plan = plan
+    def __init__(self, flow: CompiledFlow, span: Span | None) -> None:
+        self.flow = flow
         self.span = span
         self.result = {}
-        self.waiting = plan.need_counts.copy()  # For each component, how many results it still needs.
+        self.waiting = flow.need_counts.copy()  # For each component, how many results it still needs.
 
 
 class Unit:
@@ -66,7 +85,7 @@ class Unit:
     __slots__ = ("frame", "node", "role", "span")
     first_role = "execute"
 
-    def __init__(self, frame: Frame, node: Node) -> None:
+    def __init__(self, frame: FlowFrame, node: CompiledComponent) -> None:
         self.frame = frame
         self.node = node
         self.role = self.first_role
@@ -78,30 +97,30 @@ class Unit:
     def first_item(self) -> int | None:
         return None
 
-    def admit(self, run: Scheduler, item: int | None) -> None:
+    def admit(self, run: FlowRun, item: int | None) -> None:
         """Start one piece of ready work."""
         del run.ready[self]
         if run.tracing and self.span is None:
             self.span = run.open_span("jido.flow.node", self.frame.span, self.labels())
         self.begin(run)
 
-    def begin(self, run: Scheduler) -> None:
+    def begin(self, run: FlowRun) -> None:
         raise NotImplementedError
 
-    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+    def on_value(self, run: FlowRun, value: Any, item: int | None) -> None:
         run.complete(self, value)
 
-    def on_error(self, run: Scheduler, error: JidoError, item: int | None) -> None:
+    def on_error(self, run: FlowRun, error: JidoError, item: int | None) -> None:
         run.fail(self, error, item)
 
-    def on_outcome(self, run: Scheduler, answer: Answer) -> None:
+    def on_outcome(self, run: FlowRun, answer: Answer) -> None:
         call, outcome = answer.call, answer.outcome
         if isinstance(outcome, Ok):
             self.on_value(run, outcome.value, call.key[1])
         else:
             self.on_error(run, error_of(outcome), call.key[1])
 
-    def call(self, run: Scheduler, target: Target, item: int | None = None, **labels: Any) -> Call:
+    def call(self, run: FlowRun, target: Target, item: int | None = None, **labels: Any) -> Call:
         call = Call(target.action, None, run.context_of(target), (self, item))
         if run.tracing:
             prefix = _CALL_PREFIXES.get(self.node.kind, "jido.flow.target")
@@ -117,7 +136,7 @@ class Unit:
         return call
 
     def labels(self) -> dict[str, Any]:
-        return {"flow": self.frame.plan.name, "node": self.node.name, "kind": self.node.kind}
+        return {"flow": self.frame.flow.name, "node": self.node.name, "kind": self.node.kind}
 
     def position(self) -> dict[str, Any]:
         """Where in its loop the unit is, for an error's details."""
@@ -126,7 +145,7 @@ class Unit:
     def path(self) -> tuple[str, ...]:
         return tuple(node.name for node in self.lineage())
 
-    def lineage(self) -> list[Node]:
+    def lineage(self) -> list[CompiledComponent]:
         """The Subflows around this unit, outermost first, and then its own node."""
         nodes = []
         unit = self
@@ -146,14 +165,14 @@ _CALL_PREFIXES = {
 class StepUnit(Unit):
     __slots__ = ()
 
-    def begin(self, run: Scheduler) -> None:
+    def begin(self, run: FlowRun) -> None:
         self.call(run, self.node.target)
 
 
 class ChoiceUnit(Unit):
     __slots__ = ()
 
-    def begin(self, run: Scheduler) -> None:
+    def begin(self, run: FlowRun) -> None:
         option = next(option for option in self.node.options if option.when(self.frame))
         self.call(run, option.target, option=option.name)
 
@@ -161,12 +180,12 @@ class ChoiceUnit(Unit):
 class ReduceUnit(Unit):
     __slots__ = ("_index", "_items")
 
-    def begin(self, run: Scheduler) -> None:
+    def begin(self, run: FlowRun) -> None:
         self._index = -1
         self._items = self.node.over(self.frame)
         self.on_value(run, self.node.initial(self.frame), None)
 
-    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+    def on_value(self, run: FlowRun, value: Any, item: int | None) -> None:
         index = self._index = self._index + 1
         if index == len(self._items):
             run.complete(self, value)
@@ -182,12 +201,12 @@ class ReduceUnit(Unit):
 class IterateUnit(Unit):
     __slots__ = ("_passes", "_state")
 
-    def begin(self, run: Scheduler) -> None:
+    def begin(self, run: FlowRun) -> None:
         self._passes = 0
         self._state = self.node.initial(self.frame)
         self._go_on(run, None)
 
-    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+    def on_value(self, run: FlowRun, value: Any, item: int | None) -> None:
         self._state = self.node.update(self._scope(value))
         self._passes += 1
         self._go_on(run, value)
@@ -195,7 +214,7 @@ class IterateUnit(Unit):
     def position(self) -> dict[str, Any]:
         return {"iteration_index": self._passes}
 
-    def _go_on(self, run: Scheduler, body: Any) -> None:
+    def _go_on(self, run: FlowRun, body: Any) -> None:
         limit = self.node.component.max_iterations
         if self.node.until(self._scope(body)):
             run.complete(self, {"iterations": self._passes, "state": self._state, "output": body})
@@ -207,7 +226,7 @@ class IterateUnit(Unit):
                 {"reason": "max_iterations", "max_iterations": limit},
             )
 
-    def _scope(self, body: Any) -> Scope:
+    def _scope(self, body: Any) -> Bindings:
         frame = self.frame
         frame.state, frame.index, frame.body = self._state, self._passes, body
         return frame
@@ -216,7 +235,7 @@ class IterateUnit(Unit):
 class DispatchUnit(StepUnit):
     __slots__ = ()
 
-    def on_outcome(self, run: Scheduler, answer: Answer) -> None:
+    def on_outcome(self, run: FlowRun, answer: Answer) -> None:
         call, outcome = answer.call, answer.outcome
         if isinstance(outcome, Redirect):
             raise ConfigurationError(
@@ -236,33 +255,33 @@ class FlowUnit(Unit):
 
     __slots__ = ("child",)
     first_role = "input"
-    child: Frame
+    child: FlowFrame
 
-    def begin(self, run: Scheduler) -> None:
+    def begin(self, run: FlowRun) -> None:
         if self.role == "input":
-            self.enter(run, self.node.component.flow._plan, self.node.params(self.frame))
+            self.enter(run, self.node.component.flow._compiled, self.node.params(self.frame))
         else:
-            self._check(run, self.child.plan.output(self.child))
+            self._check(run, self.child.flow.output(self.child))
 
-    def enter(self, run: Scheduler, plan: Plan, input: Any) -> None:
-        labels = {"name": plan.name, "flow": plan.name}
-        self.child = Frame(plan, run.open_span("jido.flow", self.span, labels) if run.tracing else None)
+    def enter(self, run: FlowRun, flow: CompiledFlow, input: Any) -> None:
+        labels = {"name": flow.name, "flow": flow.name}
+        self.child = FlowFrame(flow, run.open_span("jido.flow", self.span, labels) if run.tracing else None)
         try:
             # A copy, so that keys which the caller sets later do not reach a Flow that is under way.
             input = input if is_model(input) else dict(as_mapping(input))
         except InvalidInputError as error:
-            raise InvalidExecutionError(error.message, {"flow": plan.name, "phase": "flow_input"}) from None
+            raise InvalidExecutionError(error.message, {"flow": flow.name, "phase": "flow_input"}) from None
         self._check(run, input)
 
-    def on_children_done(self, run: Scheduler, frame: Frame) -> None:
+    def on_children_done(self, run: FlowRun, frame: FlowFrame) -> None:
         del frame.owner
         self.child, self.role = frame, "output"
         self.await_output(run)
 
-    def await_output(self, run: Scheduler) -> None:
+    def await_output(self, run: FlowRun) -> None:
         run.ready[self] = None
 
-    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+    def on_value(self, run: FlowRun, value: Any, item: int | None) -> None:
         if self.role == "input":
             frame = self.child
             frame.input, frame.context, frame.owner = value, run.context, self
@@ -272,11 +291,11 @@ class FlowUnit(Unit):
             run.close_span(self.child.span)
             self.leave(run, value)
 
-    def leave(self, run: Scheduler, output: Any) -> None:
+    def leave(self, run: FlowRun, output: Any) -> None:
         run.complete(self, output)
 
-    def _check(self, run: Scheduler, value: Any) -> None:
-        check = self.child.plan.checks[self.role]
+    def _check(self, run: FlowRun, value: Any) -> None:
+        check = self.child.flow.checks[self.role]
         if check is None:
             self.on_value(run, value, None)
         else:
@@ -293,15 +312,15 @@ class RootUnit(FlowUnit):
         self.role = "input"
         self.span = None
 
-    def on_value(self, run: Scheduler, value: Any, item: int | None) -> None:
+    def on_value(self, run: FlowRun, value: Any, item: int | None) -> None:
         self.results = self.child.result
         super().on_value(run, value, item)
 
-    def await_output(self, run: Scheduler) -> None:
+    def await_output(self, run: FlowRun) -> None:
         run.attempt(self, None, self.begin, run)
 
-    def leave(self, run: Scheduler, output: Any) -> None:
+    def leave(self, run: FlowRun, output: Any) -> None:
         run.finish(Ok(output))
 
-    def on_error(self, run: Scheduler, error: JidoError, item: int | None) -> None:
+    def on_error(self, run: FlowRun, error: JidoError, item: int | None) -> None:
         run.finish(Err(error.with_details(phase=f"flow_{self.role}")))

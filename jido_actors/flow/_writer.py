@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from jido_actors.flow._components import Case, Component
-from jido_actors.flow._definition import Definition
+from jido_actors.flow._components import Case, Component, FlowSpec
 from jido_actors.flow._expressions import Operation, Reference
 from jido_actors.flow._faults import Path
 
@@ -17,22 +16,22 @@ def is_tag(key: object) -> bool:
     return isinstance(key, str) and key.startswith("$")
 
 
-class Writer:
+class DocumentWriter:
     """Leaves code and literals as they are, and Subflows out. A subclass says how to write each."""
 
     def action(self, action: Any, path: Path) -> Any:
         return action
 
-    def schema(self, flow: Definition, side: str, path: Path) -> Any:
+    def schema(self, flow: FlowSpec, side: str, path: Path) -> Any:
         return getattr(flow, f"{side}_schema")
 
-    def subflow(self, flow: Definition, path: Path) -> Any:
+    def subflow(self, flow: FlowSpec, path: Path) -> Any:
         return None
 
     def literal(self, value: Any, path: Path) -> Any:
         return value
 
-    def flow(self, flow: Definition, path: Path = None) -> dict[str, Any]:
+    def flow(self, flow: FlowSpec, path: Path = None) -> dict[str, Any]:
         document: dict[str, Any] = {"name": flow.name}
         if flow.description is not None:
             document["description"] = flow.description

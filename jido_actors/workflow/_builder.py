@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
 from jido_actors.workflow._graph.check import check
-from jido_actors.workflow._graph.spec import Definition, Edge, Join, NodeSpec, Options
+from jido_actors.workflow._graph.spec import CompileOptions, Edge, GraphSpec, Join, NodeSpec
 from jido_actors.workflow._workflow import Workflow
 from jido_actors.workflow.savers.base import Saver
 
@@ -21,7 +21,7 @@ class Graph:
     """
 
     def __init__(self, name: str, version: int | str = 1) -> None:
-        self._definition = Definition(name, version)
+        self._definition = GraphSpec(name, version)
 
     @property
     def name(self) -> str:
@@ -100,7 +100,9 @@ class Graph:
             joins=[*given.joins],
             channels=[*given.channels],
         )
-        options = Options(failure_policy, max_attempts, retry_backoff, saver, supervisor, directives, migrate)
+        options = CompileOptions(
+            failure_policy, max_attempts, retry_backoff, saver, supervisor, directives, migrate
+        )
         check(graph, options)
         return Workflow(graph, options)
 

@@ -12,11 +12,11 @@ from jido_actors._exec.owner import current_owner
 from jido_actors._exec.run import complete, launch
 from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError, NoCheckpointError, NoSaverError, RunConflictError
-from jido_actors.workflow._engine.compiled import Plan
-from jido_actors.workflow._engine.machine import Session, Settled
-from jido_actors.workflow._engine.opener import Opening
+from jido_actors.workflow._engine.compiled import CompiledGraph
+from jido_actors.workflow._engine.machine import KnownResult, RunMachine
+from jido_actors.workflow._engine.opener import RunOpener
 from jido_actors.workflow._graph.mermaid import to_mermaid
-from jido_actors.workflow._graph.spec import Definition, Options
+from jido_actors.workflow._graph.spec import CompileOptions, GraphSpec
 from jido_actors.workflow._results import Failed, RunResult
 from jido_actors.workflow._runs.history import Checkpoint, latest_checkpoint
 from jido_actors.workflow._stream import RunHandle, Stream
@@ -38,10 +38,10 @@ class Workflow:
     is held by someone else or does not fit the call.
     """
 
-    def __init__(self, graph: Definition, options: Options) -> None:
+    def __init__(self, graph: GraphSpec, options: CompileOptions) -> None:
         self._graph = graph
         self._options = options
-        self._plan = Plan(graph, options)
+        self._compiled = CompiledGraph(graph, options)
 
     @property
     def name(self) -> str:
@@ -68,7 +68,9 @@ class Workflow:
         reply_to: Any = None,
     ) -> RunResult:
         """Start a run, and go on until it completes, pauses or fails."""
-        return _Request(self, run_timeout, context, reply_to, Opening.invoke, _new(run_id), state).complete()
+        return _Launcher(
+            self, run_timeout, context, reply_to, RunOpener.invoke, _new(run_id), state
+        ).complete()
 
     def resume(
         self,
@@ -81,21 +83,21 @@ class Workflow:
         reply_to: Any = None,
     ) -> RunResult:
         """Answer a paused run. With `interrupt_id`, the answer can only go to that question."""
-        return _Request(
-            self, run_timeout, context, reply_to, Opening.resume, run_id, value, interrupt_id
+        return _Launcher(
+            self, run_timeout, context, reply_to, RunOpener.resume, run_id, value, interrupt_id
         ).complete()
 
     def recover(
         self, run_id: str, *, run_timeout: float | None = 60.0, context: Values = None, reply_to: Any = None
     ) -> RunResult:
         """Go on after a crash, a cancel, or a failure that undid nothing. Other runs give their result."""
-        return _Request(self, run_timeout, context, reply_to, Opening.recover, run_id).complete()
+        return _Launcher(self, run_timeout, context, reply_to, RunOpener.recover, run_id).complete()
 
     def abort(
         self, run_id: str, *, run_timeout: float | None = 60.0, context: Values = None, reply_to: Any = None
     ) -> RunResult:
         """Undo and end a run that nobody is running, whatever the failure policy. It gives `Failed`."""
-        return _Request(self, run_timeout, context, reply_to, Opening.abort, run_id).complete()
+        return _Launcher(self, run_timeout, context, reply_to, RunOpener.abort, run_id).complete()
 
     def invoke_async(
         self,
@@ -107,7 +109,7 @@ class Workflow:
         reply_to: Any = None,
     ) -> RunHandle:
         """Start what `invoke` would, and return a `Handle` with the `run_id`."""
-        return _Request(self, run_timeout, context, reply_to, Opening.invoke, _new(run_id), state).launch()
+        return _Launcher(self, run_timeout, context, reply_to, RunOpener.invoke, _new(run_id), state).launch()
 
     def resume_async(
         self,
@@ -120,8 +122,8 @@ class Workflow:
         reply_to: Any = None,
     ) -> RunHandle:
         """Start what `resume` would, and return a `Handle`. Raises if there is no saver or no such run."""
-        return _Request(
-            self, run_timeout, context, reply_to, Opening.resume, run_id, value, interrupt_id
+        return _Launcher(
+            self, run_timeout, context, reply_to, RunOpener.resume, run_id, value, interrupt_id
         ).launch()
 
     def stream_events(
@@ -135,7 +137,7 @@ class Workflow:
     ) -> Stream:
         """Start what `invoke` would, and give its events as they happen; then `.result`."""
         return Stream(
-            _Request(self, run_timeout, context, reply_to, Opening.invoke, _new(run_id), state).launch
+            _Launcher(self, run_timeout, context, reply_to, RunOpener.invoke, _new(run_id), state).launch
         )
 
     def resume_events(
@@ -150,12 +152,14 @@ class Workflow:
     ) -> Stream:
         """Start what `resume` would, and give its events. Raises if there is no saver or no such run."""
         return Stream(
-            _Request(self, run_timeout, context, reply_to, Opening.resume, run_id, value, interrupt_id).launch
+            _Launcher(
+                self, run_timeout, context, reply_to, RunOpener.resume, run_id, value, interrupt_id
+            ).launch
         )
 
     def preflight_resume(self, run_id: str) -> Checkpoint:
         """The run's latest checkpoint. It changes nothing, and raises if there is no saver or no such run."""
-        _, run = Opening(self._plan, self.saver).read(run_id)
+        _, run = RunOpener(self._compiled, self.saver).read(run_id)
         return latest_checkpoint(run)
 
     def to_mermaid(self) -> str:
@@ -169,8 +173,8 @@ class Workflow:
         return f"<Workflow {self.name} version {self.version!r} with {len(self._graph.nodes)} nodes>"
 
 
-class _Request:
-    """One call. `begin` is the method of `Opening` that it starts with."""
+class _Launcher:
+    """One call. `begin` is the method of `RunOpener` that it starts with."""
 
     def __init__(
         self,
@@ -178,21 +182,21 @@ class _Request:
         run_timeout: float | None,
         context: Values,
         reply_to: Any,
-        begin: Callable[..., Session | Settled],
+        begin: Callable[..., RunMachine | KnownResult],
         run_id: str,
         *arguments: Any,
     ) -> None:
-        self._opening = Opening(workflow._plan, workflow.saver, context, run_timeout)
+        self._opener = RunOpener(workflow._compiled, workflow.saver, context, run_timeout)
         self._supervisor = workflow._options.supervisor
         self._reply_to = reply_to
         self._run_id = checked_run_id(run_id)
-        self._begin = functools.partial(begin, self._opening, run_id, *arguments)
+        self._begin = functools.partial(begin, self._opener, run_id, *arguments)
 
     def complete(self) -> RunResult:
         machine = self._machine(raised=(RunConflictError,))
-        if isinstance(machine, Settled):
+        if isinstance(machine, KnownResult):
             return machine.result
-        result: RunResult = self._drive(complete, machine, timed=self._opening.run_timeout is not None)
+        result: RunResult = self._drive(complete, machine, timed=self._opener.run_timeout is not None)
         return result
 
     def launch(self, observer: Callable[[Any], None] | None = None) -> RunHandle:
@@ -202,7 +206,7 @@ class _Request:
         handle.run_id = self._run_id
         return handle
 
-    def _machine(self, raised: tuple[type[JidoError], ...]) -> Session | Settled:
+    def _machine(self, raised: tuple[type[JidoError], ...]) -> RunMachine | KnownResult:
         try:
             self._check_reply_to()
             self._supervisor = chosen(self._supervisor)
@@ -210,16 +214,16 @@ class _Request:
         except raised:
             raise
         except JidoError as error:
-            self._supervisor, self._opening.context = None, {}
-            return Settled(Failed(error, None, self._run_id))
+            self._supervisor, self._opener.context = None, {}
+            return KnownResult(Failed(error, None, self._run_id))
 
     def _check_reply_to(self) -> None:
         if self._reply_to is not None:
             Mailbox(self._reply_to, current_owner().bell)
 
-    def _drive(self, driver: Callable[..., Any], machine: Session | Settled, **options: Any) -> Any:
+    def _drive(self, driver: Callable[..., Any], machine: RunMachine | KnownResult, **options: Any) -> Any:
         try:
-            context, reply_to = self._opening.context, self._reply_to
+            context, reply_to = self._opener.context, self._reply_to
             return driver(machine, context=context, supervisor=self._supervisor, reply_to=reply_to, **options)
         except BaseException:
             machine.close()  # An interruption may have come before the execution took charge of the claim.

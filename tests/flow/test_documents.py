@@ -227,4 +227,4 @@ def test_a_damaged_document_is_a_flow_or_a_definition_error(original, read, posi
     except InvalidDefinitionError as error:
         assert error.details["faults"]
     else:
-        assert flow._plan.name == flow.name
+        assert flow._compiled.name == flow.name

@@ -12,7 +12,7 @@ from jido_actors._call.perform import perform
 from jido_actors._machine import Answer, Call, Deadline, Finish, Post, Timer
 from jido_actors.errors import ActionTimeoutError
 from jido_actors.workflow import END, START, Graph, MemorySaver
-from jido_actors.workflow._engine.opener import Opening
+from jido_actors.workflow._engine.opener import RunOpener
 from jido_actors.workflow.savers import Claim
 
 
@@ -69,19 +69,19 @@ class Driver:
         self.now, self.posted, self.waits, self.most_at_once = 0.0, [], [], 0
 
     def invoke(self, state=None):
-        return self._drive(self._opening().invoke("run", state))
+        return self._drive(self._opener().invoke("run", state))
 
     def resume(self, value, interrupt_id=None):
-        return self._drive(self._opening().resume("run", value, interrupt_id))
+        return self._drive(self._opener().resume("run", value, interrupt_id))
 
     def recover(self):
-        return self._drive(self._opening().recover("run"))
+        return self._drive(self._opener().recover("run"))
 
     def abort(self):
-        return self._drive(self._opening().abort("run"))
+        return self._drive(self._opener().abort("run"))
 
-    def _opening(self):
-        return Opening(self.workflow._plan, self.workflow.saver, None, self.run_timeout)
+    def _opener(self):
+        return RunOpener(self.workflow._compiled, self.workflow.saver, None, self.run_timeout)
 
     def _drive(self, machine):
         self.calls, self.stuck, self.alarms = [], [], {}

@@ -10,15 +10,13 @@ import reprlib
 from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jido_actors._wire.codec._faults import CodecError, Refusal, described, type_name
 from jido_actors._wire.codec._format import MAX_DEPTH, NESTING, Tag
 from jido_actors._wire.codec._kinds import splitter_for
 from jido_actors._wire.codec._native import SCALARS, native_size
-
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._writer import Writer
+from jido_actors._wire.codec._protocols import Writing
 
 MAX_COPIES = 100_000_000
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep", "Flatten the value"
@@ -27,15 +25,15 @@ _BATCH = 256
 _BATCH_HEIGHT = 8
 
 # A step's template, and the key that fills it in if the path is ever shown.
-Step = tuple[str, Any]
-Child = tuple[str, Any, Any]
+PathStep = tuple[str, Any]
+Member = tuple[str, Any, Any]
 
 
 class Audit:
-    def __init__(self, writer: Writer, root: str) -> None:
+    def __init__(self, writer: Writing, root: str) -> None:
         self._writer = writer
         self._root = root
-        self._path: list[Step] = []
+        self._path: list[PathStep] = []
         self._open: set[int] = set()
         self._done: dict[int, tuple[int, int, object]] = {}  # Height, size, and the value, to keep its id.
         self._copies = 0
@@ -65,13 +63,13 @@ class Audit:
         self._done[id(value)] = below + nests, size, value
         return below + nests, size
 
-    def _plain_size(self, batch: list[Child], depth: int) -> int | None:
+    def _plain_size(self, batch: list[Member], depth: int) -> int | None:
         """Passes a long run of small, plain values at the speed of C."""
         if len(batch) < _BATCH or depth + _BATCH_HEIGHT > MAX_DEPTH:
             return None
         return native_size([child for _, _, child in batch], _BATCH_HEIGHT, _BATCH * 32, apart=False)
 
-    def _opened(self, value: Any, depth: int) -> tuple[bool, int, Iterator[Child]]:
+    def _opened(self, value: Any, depth: int) -> tuple[bool, int, Iterator[Member]]:
         try:
             if id(value) in self._open:
                 raise Refusal("it contains itself", "Break the cycle")
@@ -95,11 +93,11 @@ class Audit:
         return CodecError(f"{path}, of type {name}, cannot cross a process boundary: {error}", path, name)
 
 
-def _children(value: Any, tag: int, columns: list[list[Any]], steps: Any) -> Iterable[Child]:
+def _children(value: Any, tag: int, columns: list[list[Any]], steps: Any) -> Iterable[Member]:
     if steps is not None:
         return [(step, None, column[0]) for step, column in zip(steps, columns, strict=False)]
     if len(columns) == 2:
-        keys: list[Child] = [("<key>", None, key) for key in columns[0]]
+        keys: list[Member] = [("<key>", None, key) for key in columns[0]]
         return keys + [("[{}]", key, item) for key, item in zip(*columns, strict=True)]
     ordered = isinstance(value, list | tuple | deque | ChainMap)
     template = ".maps[{}]" if tag == Tag.CHAIN_MAP else "[{}]" if ordered else "<member>"

@@ -6,14 +6,11 @@ import importlib
 import math
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jido_actors._wire.codec._faults import Refusal, Unavailable, require
 from jido_actors._wire.codec._format import Column, Parts, Tag
-
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._reader import Reader
-    from jido_actors._wire.codec._writer import Writer
+from jido_actors._wire.codec._protocols import Reading, Writing
 
 # No objects, so no pointers, and none of the rest of NumPy's little language.
 _SIMPLE_DTYPE = re.compile(r"[<>|]([qQ]|[biufcSUV][1-9]\d{0,9}|[mM]8(\[([1-9]\d{0,9})?[a-zA-Z]{1,2}\])?)")
@@ -21,31 +18,31 @@ _MAX_DTYPE_DEPTH = 16
 _MAX_DIMENSIONS = 64
 
 
-def split_buffers(writer: Writer, column: Column) -> Parts:
+def split_buffers(writer: Writing, column: Column) -> Parts:
     tag = Tag.BYTES if type(column[0]) is bytes else Tag.BYTEARRAY
     return tag, [list(map(writer.buffer, column))], [], None
 
 
-def build_bytes(reader: Reader, columns: list[Column], buffers: list[Any]) -> Column:
+def build_bytes(reader: Reading, columns: list[Column], buffers: list[Any]) -> Column:
     require(type(buffers) is list, "no buffers")
     return [buffer if type(buffer) is bytes else reader.take_blob(buffer).getvalue() for buffer in buffers]
 
 
-def build_bytearrays(reader: Reader, columns: list[Column], buffers: list[Any]) -> Column:
+def build_bytearrays(reader: Reading, columns: list[Column], buffers: list[Any]) -> Column:
     return list(map(bytearray, build_bytes(reader, columns, buffers)))
 
 
-def split_arrays(writer: Writer, column: Column) -> Parts:
+def split_arrays(writer: Writing, column: Column) -> Parts:
     return Tag.ARRAY, [[_array_data(writer, array) for array in column]], [], None
 
 
-def _array_data(writer: Writer, array: Any) -> list[Any]:
+def _array_data(writer: Writing, array: Any) -> list[Any]:
     dtype = _dtype_data(array.dtype)
     order = "F" if array.flags.fnc else "C"
     return [dtype, list(array.shape), order, writer.buffer(memoryview(array.ravel(order).view("u1")))]
 
 
-def split_array_scalars(writer: Writer, column: Column) -> Parts:
+def split_array_scalars(writer: Writing, column: Column) -> Parts:
     if isinstance(column[0], str | bytes):  # As an array's item, it would lose its trailing NULs.
         text: Any = str.__str__ if isinstance(column[0], str) else bytes.__bytes__
         return Tag.ARRAY_SCALAR, [[[None, text(scalar)] for scalar in column]], [], None
@@ -108,19 +105,19 @@ def _shape(shape: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def build_arrays(reader: Reader, columns: list[Column], arrays: list[Any]) -> Column:
+def build_arrays(reader: Reading, columns: list[Column], arrays: list[Any]) -> Column:
     numpy = _numpy()
     return [_array(numpy, reader, *array) for array in arrays]
 
 
-def _array(numpy: Any, reader: Reader, dtype: Any, shape: Any, order: Any, buffer: Any) -> Any:
+def _array(numpy: Any, reader: Reading, dtype: Any, shape: Any, order: Any, buffer: Any) -> Any:
     dtype, shape = _dtype(numpy, dtype), _shape(shape)
     memory = bytearray(buffer) if type(buffer) is bytes else reader.take_blob(buffer).getbuffer()
     require(math.prod(shape) * dtype.itemsize == len(memory), "an array's shape does not fit its bytes")
     return numpy.frombuffer(memory, dtype).reshape(shape, order=order)
 
 
-def build_array_scalars(reader: Reader, columns: list[Column], scalars: list[Any]) -> Column:
+def build_array_scalars(reader: Reading, columns: list[Column], scalars: list[Any]) -> Column:
     numpy = _numpy()
     texts: dict[type, Any] = {str: numpy.str_, bytes: numpy.bytes_}
     return [

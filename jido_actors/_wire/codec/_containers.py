@@ -7,16 +7,13 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import accumulate, chain, islice, pairwise, repeat
 from operator import countOf, iadd, itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jido_actors._wire.codec._faults import NotInert, Refusal, require
 from jido_actors._wire.codec._format import FEW, MAX_NATIVE_KEYS, Column, Parts, Tag
 from jido_actors._wire.codec._native import contents
 from jido_actors._wire.codec._plain import becomes_dict
-
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._reader import Reader
-    from jido_actors._wire.codec._writer import Writer
+from jido_actors._wire.codec._protocols import Reading, Writing
 
 _MAPPING_TAGS: dict[type, int] = {dict: Tag.DICT, OrderedDict: Tag.ORDERED_DICT, Counter: Tag.COUNTER}
 _EMPTIES = (
@@ -39,7 +36,7 @@ _FACTORIES: dict[str | None, Any] = {None: None} | {cls.__name__: cls for cls in
 _SECRETLY_HASHED = frozenset({str, bytes})
 
 
-def _sizes(writer: Writer, column: Column) -> list[int]:
+def _sizes(writer: Writing, column: Column) -> list[int]:
     sizes = list(map(len, column))
     writer.expect(column, sum(sizes), max(sizes))
     return sizes
@@ -58,11 +55,11 @@ def _cut(items: Column, sizes: list[int]) -> list[Column]:
     return [items[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
-def split_lists(writer: Writer, column: Column) -> Parts:
+def split_lists(writer: Writing, column: Column) -> Parts:
     return Tag.LIST, [_sizes(writer, column)], [_joined(column)], None
 
 
-def split_tuples(writer: Writer, column: Column) -> Parts:
+def split_tuples(writer: Writing, column: Column) -> Parts:
     sizes = _sizes(writer, column)
     items, width = _joined(column), sizes[0]
     if len(column) >= max(FEW, width) and width and sizes.count(width) == len(sizes):
@@ -70,23 +67,23 @@ def split_tuples(writer: Writer, column: Column) -> Parts:
     return Tag.TUPLE, [sizes], [items], None
 
 
-def split_sets(writer: Writer, column: Column) -> Parts:
+def split_sets(writer: Writing, column: Column) -> Parts:
     sizes, items = _sizes(writer, column), _joined(column)
     if writer.plain and any(map(becomes_dict, items)):
         return Tag.LIST, [sizes], [items], None  # pydantic makes a set of it again.
     return Tag.SET if type(column[0]) is set else Tag.FROZENSET, [sizes], [items], None
 
 
-def split_deques(writer: Writer, column: Column) -> Parts:
+def split_deques(writer: Writing, column: Column) -> Parts:
     return Tag.DEQUE, [_sizes(writer, column), [queue.maxlen for queue in column]], [_joined(column)], None
 
 
-def split_chain_maps(writer: Writer, column: Column) -> Parts:
+def split_chain_maps(writer: Writing, column: Column) -> Parts:
     maps = [chained.maps for chained in column]
     return Tag.CHAIN_MAP, [_sizes(writer, maps)], [_joined(maps)], None
 
 
-def split_mappings(writer: Writer, column: Column) -> Parts:
+def split_mappings(writer: Writing, column: Column) -> Parts:
     cls = type(column[0])
     header: list[Any] = [_sizes(writer, column)]
     keys = _joined(column)
@@ -104,7 +101,7 @@ def _factory_name(factory: Any) -> str | None:
     raise Refusal("its default_factory is not a builtin type", "Convert it with dict()")
 
 
-def split_dict_rows(writer: Writer, column: Column) -> Parts | None:
+def split_dict_rows(writer: Writing, column: Column) -> Parts | None:
     """Dicts that all have the same `str` keys, in the same order."""
     keys = list(column[0])
     if not 0 < len(keys) <= len(column) or list(column[-1]) != keys:
@@ -133,42 +130,42 @@ def dict_rows(names: Sequence[str], columns: Sequence[Column], count: int) -> li
     return rows
 
 
-def build_dict_rows(reader: Reader, columns: list[Column], names: list[str]) -> Column:
+def build_dict_rows(reader: Reading, columns: list[Column], names: list[str]) -> Column:
     check_names(names)
     return dict_rows(names, columns, len(columns[0]))
 
 
-def build_tuple_rows(reader: Reader, columns: list[Column]) -> Column:
+def build_tuple_rows(reader: Reading, columns: list[Column]) -> Column:
     return list(zip(*columns, strict=True))
 
 
-def build_lists(reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+def build_lists(reader: Reading, columns: list[Column], sizes: list[int]) -> Column:
     (items,) = columns
     return _cut(items, sizes)
 
 
-def build_tuples(reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+def build_tuples(reader: Reading, columns: list[Column], sizes: list[int]) -> Column:
     return list(map(tuple, build_lists(reader, columns, sizes)))
 
 
-def build_deques(reader: Reader, columns: list[Column], sizes: list[int], limits: list[Any]) -> Column:
+def build_deques(reader: Reading, columns: list[Column], sizes: list[int], limits: list[Any]) -> Column:
     return [deque(*pair) for pair in zip(build_lists(reader, columns, sizes), limits, strict=True)]
 
 
-def build_chain_maps(reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+def build_chain_maps(reader: Reading, columns: list[Column], sizes: list[int]) -> Column:
     return [ChainMap(*maps) for maps in build_lists(reader, columns, sizes)]
 
 
-def build_sets(cls: type, reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+def build_sets(cls: type, reader: Reading, columns: list[Column], sizes: list[int]) -> Column:
     return [_table(cls, reader, keys, None) for keys in build_lists(reader, columns, sizes)]
 
 
-def build_mappings(cls: type, reader: Reader, columns: list[Column], sizes: list[int]) -> Column:
+def build_mappings(cls: type, reader: Reading, columns: list[Column], sizes: list[int]) -> Column:
     keys, values = (_cut(column, sizes) for column in columns)
     return [_table(cls, reader, *pair) for pair in zip(keys, values, strict=True)]
 
 
-def build_default_dicts(reader: Reader, columns: list[Column], sizes: list[int], names: list[Any]) -> Column:
+def build_default_dicts(reader: Reading, columns: list[Column], sizes: list[int], names: list[Any]) -> Column:
     tables = build_mappings(dict, reader, columns, sizes)
     return [
         defaultdict(_FACTORIES[name], table) if type(table) is dict else table
@@ -176,7 +173,7 @@ def build_default_dicts(reader: Reader, columns: list[Column], sizes: list[int],
     ]
 
 
-def _table(cls: type, reader: Reader, keys: Column, values: Column | None) -> Any:
+def _table(cls: type, reader: Reading, keys: Column, values: Column | None) -> Any:
     try:
         table = _filled(reader, keys, values)
     except TypeError:
@@ -187,7 +184,7 @@ def _table(cls: type, reader: Reader, keys: Column, values: Column | None) -> An
     return table if type(table) is cls else cls(table)
 
 
-def _filled(reader: Reader, keys: Column, values: Column | None) -> Any:
+def _filled(reader: Reading, keys: Column, values: Column | None) -> Any:
     few = len(keys) <= MAX_NATIVE_KEYS
     if (few and not reader.key_hazards) or _SECRETLY_HASHED.issuperset(map(type, keys)):
         return set(keys) if values is None else dict(zip(keys, values, strict=True))

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import enum
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jido_actors._wire.codec._faults import Refusal, Unavailable, require, type_name
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._leaves import leaf_for
 from jido_actors._wire.codec._names import reference
 from jido_actors._wire.codec._native import SCALARS
-
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._reader import Reader
+from jido_actors._wire.codec._protocols import Reading
 
 _SPARE_FLAG_BITS = 128
 _combine_flags = vars(enum.Flag)["_missing_"].__func__  # The standard one, whatever a subclass put there.
@@ -34,7 +32,7 @@ def _simple(value: Any, otherwise: str) -> Any:
     return value if all(type(part) in SCALARS or leaf_for(type(part)) for part in parts) else otherwise
 
 
-def build_enums(reader: Reader, columns: list[Column], reference: Any) -> Column:
+def build_enums(reader: Reading, columns: list[Column], reference: Any) -> Column:
     names, values = columns
     require(len(names) == len(values) and set(map(type, names)) == {str}, "a bad enum")
     cls = reader.find_class(reference, Tag.ENUM)
@@ -66,7 +64,7 @@ def _fits(cls: Any, value: int) -> bool:
     return bool(int.bit_length(value) <= cls._all_bits_.bit_length() + _SPARE_FLAG_BITS)
 
 
-def build_flags(reader: Reader, columns: list[Column], reference: Any) -> Column:
+def build_flags(reader: Reading, columns: list[Column], reference: Any) -> Column:
     (values,) = columns
     require(set(map(type, values)) == {int}, "a flag is not an integer")
     cls = reader.find_class(reference, Tag.FLAG)

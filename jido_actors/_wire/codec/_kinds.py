@@ -6,17 +6,17 @@ import sys
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from jido_actors._wire.codec import _buffers, _containers, _enums, _leaves, _models, _outcomes, _records
 from jido_actors._wire.codec._faults import Refusal, require
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._names import bases, class_tag, weakly_cached
 from jido_actors._wire.codec._plain import split_plain
+from jido_actors._wire.codec._protocols import Writing
 from jido_actors._wire.codec._registry import build_registered, functions_for, split_registered
 from jido_actors.errors import JidoError
 
-Splitter = Callable[[Any, Column], Parts]
+Splitter = Callable[[Writing, Column], Parts]
 
 _BY_CLASS: dict[type, Splitter] = {
     list: _containers.split_lists,

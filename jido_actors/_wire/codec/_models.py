@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from itertools import repeat
 from operator import attrgetter, itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jido_actors._wire.codec._containers import check_names, dict_rows
 from jido_actors._wire.codec._faults import Refusal, Unavailable, require, type_name
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._names import reference
+from jido_actors._wire.codec._protocols import Reading
 from jido_actors._wire.codec._records import (
     by_name,
     gained,
@@ -18,9 +19,6 @@ from jido_actors._wire.codec._records import (
     set_all,
     steps,
 )
-
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._reader import Reader
 
 _OPTIONAL_DICT = frozenset({dict, type(None)})
 _STEPS = ["", ".model_extra", ".__pydantic_private__", ".__dict__"]
@@ -60,7 +58,7 @@ def _numbered(sets: list[set[str]]) -> tuple[list[list[str]], list[int]]:
 
 
 def build_models(
-    reader: Reader, columns: list[Column], reference: Any, names: list[str], is_root: bool, sets: list[Any]
+    reader: Reading, columns: list[Column], reference: Any, names: list[str], is_root: bool, sets: list[Any]
 ) -> Column:
     stored = by_name(names, columns, 4)
     numbers, extras, private, others = columns[-4:]

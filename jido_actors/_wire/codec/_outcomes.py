@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jido_actors import errors
 from jido_actors._action.results import Continue, Err, Ok
@@ -13,18 +13,14 @@ from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._leaves import Leaf
 from jido_actors._wire.codec._names import bases, loaded_class, reference, shown
 from jido_actors._wire.codec._native import SCALARS
+from jido_actors._wire.codec._protocols import Reading, Writing
 from jido_actors._wire.codec._tracebacks import MAX_TRACEBACK, traceback_text
 from jido_actors.errors import JidoError
 from jido_actors.errors._base import WorkerTraceback, rebuild
 from jido_actors.errors._bounded import label
 
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._reader import Reader
-    from jido_actors._wire.codec._writer import Writer
-
 MAX_NESTED_ERRORS = 16
 _MAX_WALK = 32
-_MAX_REPEATS = 100_000
 _ERROR_WEIGHT = 100
 _ENVELOPE = 8  # Levels left for the error's own data, and for a message that holds it.
 _FIELDS = {
@@ -49,28 +45,11 @@ OUTCOMES = {
 }
 
 
-class Trail:
-    """What the writing of one error has passed through, so that cycles and repeats in its details end."""
-
-    def __init__(self) -> None:
-        self.open: set[int] = set()
-        self.errors = 0
-        self._seen: dict[int, object] = {}
-        self._repeats = 0
-
-    def admits(self, value: object, weight: int) -> bool:
-        if id(value) in self._seen:
-            self._repeats += weight
-            return id(value) not in self.open and self._repeats < _MAX_REPEATS
-        self._seen[id(value)] = value
-        return True
-
-
-def split_errors(writer: Writer, column: Column) -> Parts:
+def split_errors(writer: Writing, column: Column) -> Parts:
     return Tag.ERROR, [[_encoded(writer.for_error(), error) for error in column]], [], None
 
 
-def _encoded(writer: Writer, error: JidoError) -> bytes:
+def _encoded(writer: Writing, error: JidoError) -> bytes:
     trail = writer.trail
     assert trail is not None
     if trail.errors >= MAX_NESTED_ERRORS or not trail.admits(error, _ERROR_WEIGHT):
@@ -84,7 +63,7 @@ def _encoded(writer: Writer, error: JidoError) -> bytes:
         trail.errors -= 1
 
 
-def write_error(writer: Writer, error: JidoError) -> bytes:
+def write_error(writer: Writing, error: JidoError) -> bytes:
     try:
         return writer.write(error_data(writer, error))
     except Exception:  # Another thread changed the details after they were checked.
@@ -110,7 +89,7 @@ def _message(error: JidoError) -> str:
         return label(error)
 
 
-def error_data(writer: Writer, error: JidoError) -> dict[str, Any]:
+def error_data(writer: Writing, error: JidoError) -> dict[str, Any]:
     data = _bare_data(error)
     data["traceback"] = traceback_text(error)
     try:
@@ -126,7 +105,7 @@ def _is_attribute(name: object) -> bool:
     return type(name) is str and name not in _OWN_ATTRIBUTES and (name == "__notes__" or name[:2] != "__")
 
 
-def _crossable(writer: Writer, value: Any, depth: int) -> Any:
+def _crossable(writer: Writing, value: Any, depth: int) -> Any:
     """`value`, with a label in place of each part that cannot cross."""
     cls, trail = type(value), writer.trail
     assert trail is not None
@@ -152,11 +131,11 @@ def _crossable(writer: Writer, value: Any, depth: int) -> Any:
         trail.open.discard(id(value))
 
 
-def _crossable_key(writer: Writer, key: Any, depth: int) -> Any:
+def _crossable_key(writer: Writing, key: Any, depth: int) -> Any:
     return key if type(key) in SCALARS or writer.can_write({key: None}, depth + _ENVELOPE) else label(key)
 
 
-def build_errors(reader: Reader, columns: list[Column], encoded: list[bytes]) -> Column:
+def build_errors(reader: Reading, columns: list[Column], encoded: list[bytes]) -> Column:
     require(reader.errors <= MAX_NESTED_ERRORS + 1, "errors are nested too deeply")
     require(set(map(type, encoded)) == {bytes}, "an error is not bytes")
     inner = reader.for_error()
@@ -165,7 +144,7 @@ def build_errors(reader: Reader, columns: list[Column], encoded: list[bytes]) ->
     return built
 
 
-def read_error(reader: Reader, data: bytes | memoryview) -> JidoError:
+def read_error(reader: Reading, data: bytes | memoryview) -> JidoError:
     return error_from(reader.read(data), own_classes_only=reader.unknown == "refuse")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from jido_actors._wire.codec._faults import CodecError, NotInert, Unavailable, described, require
 from jido_actors._wire.codec._format import (
@@ -20,8 +20,7 @@ from jido_actors._wire.codec._hashing import FloodGuard, hazards_of
 from jido_actors._wire.codec._kinds import BUILDERS
 from jido_actors._wire.codec._names import class_tag, loaded_class, shown
 from jido_actors._wire.codec._native import height, read_extension, unpack
-
-Unknown = Literal["error", "tuple", "plain", "refuse"]
+from jido_actors._wire.codec._protocols import Unknown
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _LONG_INTEGER_BYTES = 64

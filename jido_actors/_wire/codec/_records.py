@@ -13,16 +13,14 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import repeat
 from operator import countOf, itemgetter
 from types import MemberDescriptorType, NoneType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jido_actors._wire.classes import token_of
 from jido_actors._wire.codec._containers import check_names, dict_rows
 from jido_actors._wire.codec._faults import Refusal, Unavailable, require, type_name
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._names import bases, namespace, reference
-
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._reader import Reader
+from jido_actors._wire.codec._protocols import Reading
 
 _HEAP_TYPE = 1 << 9
 _NOT_STATE = frozenset({"__orig_class__", "__pydantic_private__", "__pydantic_extra__"})
@@ -86,7 +84,7 @@ def split_named_tuples(writer: object, column: Column) -> Parts:
     return Tag.NAMED_TUPLE, header, [*fields, others], steps(*cls._fields, "__dict__")
 
 
-def build_named_tuples(reader: Reader, columns: list[Column], reference: Any, names: list[str]) -> Column:
+def build_named_tuples(reader: Reading, columns: list[Column], reference: Any, names: list[str]) -> Column:
     stored, others = by_name(names, columns, 1), columns[-1]
     cls = reader.find_class(reference, Tag.NAMED_TUPLE)
     if cls is None:
@@ -188,7 +186,7 @@ def _unset_in_all(layout: _Layout, instances: Column, states: Column) -> tuple[s
 
 
 def build_dataclasses(
-    reader: Reader, columns: list[Column], reference: Any, names: list[str], unset: list[str]
+    reader: Reading, columns: list[Column], reference: Any, names: list[str], unset: list[str]
 ) -> Column:
     stored, others = by_name(names, columns, 1), columns[-1]
     cls = reader.find_class(reference, Tag.DATACLASS)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from jido_actors._wire.classes import token_of
 from jido_actors._wire.codec._faults import Refusal, Unavailable, described
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._names import loaded_class, reference, shown
 from jido_actors._wire.codec._native import NATIVE
-
-if TYPE_CHECKING:
-    from jido_actors._wire.codec._reader import Reader
+from jido_actors._wire.codec._protocols import Reading
 
 T = TypeVar("T")
 Functions = tuple[Callable[[Any], Any], Callable[[Any], Any]]
@@ -70,7 +68,7 @@ def split_registered(writer: object, column: Column) -> Parts:
         raise Refusal(f"its encode function raised {described(error)}", "Mend that function") from error
 
 
-def build_registered(reader: Reader, columns: list[Column], reference: Any) -> Column:
+def build_registered(reader: Reading, columns: list[Column], reference: Any) -> Column:
     (data,) = columns
     name = shown(reference)
     # By name last: a class in C, or in a function, may not be where its name says.

@@ -23,7 +23,7 @@ from jido_actors._wire.codec._format import (
 )
 from jido_actors._wire.codec._kinds import splitter_for
 from jido_actors._wire.codec._native import ATOMS, NATIVE, SCALARS, contents, has_blob, native_size, pack
-from jido_actors._wire.codec._outcomes import Trail
+from jido_actors._wire.codec._protocols import Trail
 from jido_actors._wire.codec._records import Uneven
 
 _SMALL = 512  # Up to this many values, bare msgpack is faster than columns.

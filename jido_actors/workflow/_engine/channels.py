@@ -22,7 +22,7 @@ _GROWS = {
 }
 
 
-class _Channel:
+class _Reducer:
     def __init__(self, key: str, reducer: Callable[[Any, Any], Any]) -> None:
         self._key = key
         self._reducer = reducer
@@ -43,12 +43,12 @@ class _Channel:
 
 
 class Channels:
-    """A graph's reducers. With `thorough`, values are compared in depth, so as to store less."""
+    """A graph's reducers. With `compares_contents`, values are compared in depth, so as to store less."""
 
-    def __init__(self, reducers: Mapping[str, Callable[[Any, Any], Any]], thorough: bool) -> None:
+    def __init__(self, reducers: Mapping[str, Callable[[Any, Any], Any]], compares_contents: bool) -> None:
         self.keys = frozenset(reducers)
-        self._channels = {key: _Channel(key, reducer) for key, reducer in reducers.items()}
-        self._thorough = thorough
+        self._channels = {key: _Reducer(key, reducer) for key, reducer in reducers.items()}
+        self._compares_contents = compares_contents
 
     def changes(self, state: State, updates: Mapping[str, Any], in_branch: bool = False) -> Facts:
         """What one node's updates do to `state`."""
@@ -69,16 +69,16 @@ class Channels:
     def merge(self, parent: Branch) -> Facts:
         """What the updates of `parent`'s branches do to its state."""
         updates: dict[str, list[Any]] = {}
-        givers: dict[str, Branch] = {}
+        writers: dict[str, Branch] = {}
         for child in parent.children or ():
             for key, written in child.written.items():
                 if written is not None and key in self.keys:
                     updates.setdefault(key, []).extend(written)
-                elif (first := givers.setdefault(key, child)) is not child:
+                elif (first := writers.setdefault(key, child)) is not child:
                     _check_agreement(key, first, child)
         facts: Facts = {"set": {}}
-        for key, giver in givers.items():
-            self._replace(facts, parent.state, key, value_of(giver.state[key]))
+        for key, writer in writers.items():
+            self._replace(facts, parent.state, key, value_of(writer.state[key]))
         for key, written in updates.items():
             self._reduce(facts, parent.state, key, written, parent.parent is not None)
         return facts
@@ -99,13 +99,17 @@ class Channels:
 
     def _replace(self, facts: Facts, state: State, key: str, value: Any) -> None:
         old = state.get(key)
-        tail = self.gain(old.open(), value) if type(old) is Shared and type(old.tail) is type(value) else None
+        tail = (
+            self.addition(old.open(), value)
+            if type(old) is Shared and type(old.tail) is type(value)
+            else None
+        )
         if tail is None:
             facts["set"][key] = value
         else:
             facts.setdefault("grow", {})[key] = tail
 
-    def gain(self, old: Any, new: Any) -> Any:
+    def addition(self, old: Any, new: Any) -> Any:
         """What must be added to `old` to give exactly `new`, which has the same type, or `None`."""
         kind = type(new)
         if kind not in (dict, *_SEQUENCES) or len(new) < len(old):
@@ -123,7 +127,7 @@ class Channels:
         return all(map(operator.is_, old, new)) or not self._differs(old, new[: len(old)])
 
     def _differs(self, old: Any, new: Any) -> bool:
-        return old is not new and not (self._thorough and _encode_alike(old, new))
+        return old is not new and not (self._compares_contents and _encode_alike(old, new))
 
 
 def same(left: Any, right: Any) -> bool:

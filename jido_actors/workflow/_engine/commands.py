@@ -1,4 +1,4 @@
-"""The commands that a walker has beside those of every machine. `Session` carries them out."""
+"""The commands that a walker has beside those of every machine. `RunMachine` carries them out."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Store:
 
 
 @dataclass(slots=True)
-class Dispatch:
+class CallHandler:
     """Call a directive's handler. It is answered by `on_dispatched`."""
 
     handler: Callable[..., Any]
@@ -27,5 +27,5 @@ class Dispatch:
     branch: Branch
 
 
-class Recall:
-    """Read the visits from before the run's snapshot. It is answered by `on_recalled`."""
+class ReadVisits:
+    """Read the visits from before the run's snapshot. It is answered by `on_visits_read`."""

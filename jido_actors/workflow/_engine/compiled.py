@@ -13,19 +13,17 @@ from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError,
 from jido_actors.errors._foreign import explained
 from jido_actors.workflow._control import Directive, Emit, Send, Stop
 from jido_actors.workflow._engine.channels import Channels
-from jido_actors.workflow._engine.nodes import (
-    ActionNode,
-    FunctionNode,
+from jido_actors.workflow._engine.nodes import ActionNode, FunctionNode, declared_keys
+from jido_actors.workflow._engine.purity import only_reads
+from jido_actors.workflow._engine.replies import (
     as_updates,
-    declared_keys,
     refuse_own_containers,
 )
-from jido_actors.workflow._engine.purity import only_reads
-from jido_actors.workflow._graph.spec import Definition, Edge, NodeSpec, Options, Topology
+from jido_actors.workflow._graph.spec import CompileOptions, Edge, GraphSpec, NodeSpec, Topology
 from jido_actors.workflow._runs.state import Facts, State, StateView, copy_of, value_of
 
 
-class Node:
+class CompiledNode:
     """One node: what to send to a worker, and how often to try."""
 
     def __init__(self, spec: NodeSpec, attempts: int, channels: frozenset[str]) -> None:
@@ -74,15 +72,15 @@ class Node:
         return bool(retry_on(error)) if callable(retry_on) else error.raised(*retry_on)
 
 
-class Plan:
+class CompiledGraph:
     """All that the walker needs to know about a graph. Nothing in it changes."""
 
-    def __init__(self, graph: Definition, options: Options) -> None:
+    def __init__(self, graph: GraphSpec, options: CompileOptions) -> None:
         self.name, self.version = graph.name, graph.version
         self.shape = _shape(graph)
-        self.channels = Channels(dict(graph.channels), thorough=options.saver is not None)
+        self.channels = Channels(dict(graph.channels), compares_contents=options.saver is not None)
         attempts = options.max_attempts or (3 if options.failure_policy == "retry" else 1)
-        self.nodes = {spec.name: Node(spec, attempts, self.channels.keys) for spec in graph.nodes}
+        self.nodes = {spec.name: CompiledNode(spec, attempts, self.channels.keys) for spec in graph.nodes}
         has_undo = any(node.undo for node in self.nodes.values())
         self.policy = options.failure_policy or ("compensate" if has_undo else "halt")
         self.migrate: Callable[[Any, dict[str, Any]], Any] | None = options.migrate
@@ -147,7 +145,7 @@ class Plan:
                 raise _misrouted(edge, f"{shown} is not one of its candidates {list(edge.targets)}")
             if not (isinstance(updates, Mapping) and all(isinstance(key, str) for key in updates)):
                 raise _misrouted(edge, "the updates of a Send must be a mapping with string keys")
-            own = self.channels.changes(state, _news(updates, view)) if updates else {}
+            own = self.channels.changes(state, _own_updates(updates, view)) if updates else {}
             branches.append((candidates[name], own))
         join = self._topology.join_for([name for name, _ in branches], edge.targets)
         if isinstance(join, str):
@@ -163,7 +161,7 @@ def no_handler(directive: object) -> JidoError:
     )
 
 
-def _news(updates: Mapping[str, Any], view: StateView) -> Mapping[str, Any]:
+def _own_updates(updates: Mapping[str, Any], view: StateView) -> Mapping[str, Any]:
     """A `Send`'s updates, less what it only passes on from the state, which a channel would double."""
     if view.listed and all(key in updates for key in view):
         return {key: value for key, value in updates.items() if key not in view or value is not view[key]}
@@ -174,7 +172,7 @@ def _misrouted(edge: Edge, text: str) -> RoutingError:
     return RoutingError(f"the chooser after {edge.source}: {text}", {"node": edge.source})
 
 
-def _shape(graph: Definition) -> str:
+def _shape(graph: GraphSpec) -> str:
     """A digest of what a stored position depends on. The order of adding counts only where it has meaning."""
     edges = sorted(graph.edges, key=lambda edge: edge.source)
     parts = (

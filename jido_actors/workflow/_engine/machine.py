@@ -13,7 +13,7 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Answer, Call, Close, Command, Finish, Machine, Mark, Open, Report, Timer
 from jido_actors.errors import ActionExecutionError, JidoError, RunTimeoutError, SaverError, WorkflowError
 from jido_actors.errors._foreign import explained
-from jido_actors.workflow._engine.commands import Dispatch, Recall, Store
+from jido_actors.workflow._engine.commands import CallHandler, ReadVisits, Store
 from jido_actors.workflow._engine.walker import Walker
 from jido_actors.workflow._graph.spec import context_parameter
 from jido_actors.workflow._results import RunResult
@@ -24,10 +24,10 @@ from jido_actors.workflow.savers.base import Claim, Saver
 
 T = TypeVar("T")
 
-_OWN_COMMANDS = frozenset({Store, Dispatch, Recall})
+_OWN_COMMANDS = frozenset({Store, CallHandler, ReadVisits})
 
 
-class Session(Machine):
+class RunMachine(Machine):
     """One call to a workflow. `stored` is the run as it was read, unless it is new."""
 
     def __init__(
@@ -83,10 +83,10 @@ class Session(Machine):
                 command = queue.popleft()
                 if type(command) is Store:
                     self._store(command)
-                elif type(command) is Dispatch:
+                elif type(command) is CallHandler:
                     queue += self._walker.on_dispatched(command.branch, self._dispatch(command))
-                elif type(command) is Recall:
-                    queue += self._walker.on_recalled(self._recall())
+                elif type(command) is ReadVisits:
+                    queue += self._walker.on_visits_read(self._read_visits())
                 else:
                     others.append(command)
         except JidoError as error:
@@ -101,7 +101,7 @@ class Session(Machine):
         assert self._claim is not None
         ask_saver(self._claim.write, command.write)
 
-    def _dispatch(self, command: Dispatch) -> JidoError | None:
+    def _dispatch(self, command: CallHandler) -> JidoError | None:
         directive, keyword = copy_of(command.directive), context_parameter(command.handler, any_name=True)
         context = Context(self._walker.context, visit={"idempotency_key": command.idempotency_key})
         try:
@@ -119,13 +119,13 @@ class Session(Machine):
             return explained(ActionExecutionError, f"the handler of {name} failed", fault, directive=name)
         return returned.error if isinstance(returned, Err) else None
 
-    def _recall(self) -> list[Visit]:
+    def _read_visits(self) -> list[Visit]:
         assert self._saver is not None
         whole = ask_saver(self._saver.require, self.run_id, whole=True)
         return restore(dataclasses.replace(whole, records=whole.records[: self._snapshot_end])).visits
 
 
-class Settled(Machine):
+class KnownResult(Machine):
     """A call whose result is known before it begins."""
 
     def __init__(self, result: RunResult) -> None:

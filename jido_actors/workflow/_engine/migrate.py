@@ -10,50 +10,50 @@ from jido_actors.errors import RunConflictError
 from jido_actors.errors._foreign import explained
 from jido_actors.workflow._control import END, START
 from jido_actors.workflow._engine.channels import same
-from jido_actors.workflow._engine.compiled import Plan
+from jido_actors.workflow._engine.compiled import CompiledGraph
 from jido_actors.workflow._runs.journal import StoredRun
 from jido_actors.workflow._runs.run import Branch, Run
 from jido_actors.workflow._runs.state import Facts, State, copies_of, value_of
 from jido_actors.workflow.savers.base import conflict
 
 
-def check_graph(stored: StoredRun, plan: Plan) -> None:
-    if stored.summary.graph != plan.name:
+def check_graph(stored: StoredRun, graph: CompiledGraph) -> None:
+    if stored.summary.graph != graph.name:
         raise conflict(
-            stored.run_id, "graph", f"belongs to the graph {stored.summary.graph!r}, not {plan.name!r}"
+            stored.run_id, "graph", f"belongs to the graph {stored.summary.graph!r}, not {graph.name!r}"
         )
 
 
-def migration(run: Run, plan: Plan) -> Facts | None:
+def migration(run: Run, graph: CompiledGraph) -> Facts | None:
     """The facts that bring `run` to this version, if it needs any. Raises if it does not fit."""
-    if run.version == plan.version and run.shape != plan.shape:
+    if run.version == graph.version and run.shape != graph.shape:
         text = "was stored by a graph with other nodes or edges; raise the graph's version, and give migrate"
         raise conflict(run.run_id, "graph_changed", text)
-    if run.version != plan.version and plan.migrate is None:
-        text = f"has version {run.version!r} and the graph {plan.version!r}; give compile(migrate=...)"
+    if run.version != graph.version and graph.migrate is None:
+        text = f"has version {run.version!r} and the graph {graph.version!r}; give compile(migrate=...)"
         raise conflict(run.run_id, "version", text)
     for branch in run.walk():
         node, goes_on = branch.next or branch.node, run.error is None or branch.finishing
-        if goes_on and node not in plan.nodes and node not in (START, END):
+        if goes_on and node not in graph.nodes and node not in (START, END):
             text = f"goes on at the node {node!r}, which the graph no longer has; keep it, or abort the run"
             raise conflict(run.run_id, "next_node", text)
-    if run.version == plan.version:
+    if run.version == graph.version:
         return None
     return {
-        "identity": (plan.version, plan.shape),
-        "set": converted(run.run_id, plan, run.version, run.root.state),
+        "identity": (graph.version, graph.shape),
+        "set": converted(run.run_id, graph, run.version, run.root.state),
         "branches": {
-            branch.path: _converted_branch(run, plan, branch) for branch in run.walk() if branch.parent
+            branch.path: _converted_branch(run, graph, branch) for branch in run.walk() if branch.parent
         },
     }
 
 
-def converted(run_id: str, plan: Plan, version: Any, state: State) -> dict[str, Any]:
+def converted(run_id: str, graph: CompiledGraph, version: Any, state: State) -> dict[str, Any]:
     what = f"migrate could not convert run {run_id} from version {version!r}"
     try:
-        if plan.migrate is None:
+        if graph.migrate is None:
             raise ValueError("the graph has no migrate")
-        new = plan.migrate(version, copies_of(state))
+        new = graph.migrate(version, copies_of(state))
         if not (isinstance(new, Mapping) and all(isinstance(key, str) for key in new)):
             raise TypeError(f"it must return the new state, not {type(new).__name__}")
     except Exception as fault:
@@ -62,26 +62,26 @@ def converted(run_id: str, plan: Plan, version: Any, state: State) -> dict[str, 
     return dict(new)
 
 
-def _converted_branch(run: Run, plan: Plan, branch: Branch) -> tuple[Any, Any, Any]:
+def _converted_branch(run: Run, graph: CompiledGraph, branch: Branch) -> tuple[Any, Any, Any]:
     """An unmerged branch's state, the state that it began with, and what it has to give at the join."""
-    state = converted(run.run_id, plan, run.version, branch.state)
-    first = converted(run.run_id, plan, run.version, branch.first_state)
+    state = converted(run.run_id, graph, run.version, branch.state)
+    first = converted(run.run_id, graph, run.version, branch.first_state)
     written: dict[str, list[Any] | None] = {}
     for key, value in state.items():
-        is_channel = key in plan.channels.keys
+        is_channel = key in graph.channels.keys
         is_untouched = key in branch.state and same(value, value_of(branch.state[key]))
         if is_untouched and key in branch.written and is_channel == (branch.written[key] is not None):
             written[key] = branch.written[key]
         elif key not in first or not same(value, first[key]):
-            written[key] = [_update_between(run, plan, key, first, value)] if is_channel else None
+            written[key] = [_update_between(run, graph, key, first, value)] if is_channel else None
     return state, first, written
 
 
-def _update_between(run: Run, plan: Plan, key: str, first: Mapping[str, Any], value: Any) -> Any:
+def _update_between(run: Run, graph: CompiledGraph, key: str, first: Mapping[str, Any], value: Any) -> Any:
     if key not in first:
         return value
-    gain = plan.channels.gain(first[key], value) if type(first[key]) is type(value) else None
-    if gain is None:
+    addition = graph.channels.addition(first[key], value) if type(first[key]) is type(value) else None
+    if addition is None:
         text = f"has an unmerged branch, and migrate changes the channel {key!r} that the branch wrote to"
         raise conflict(run.run_id, "migrate", text)
-    return gain
+    return addition

@@ -1,31 +1,31 @@
-"""The worker's side of a node: its view of the state, `interrupt`, and what it may return.
-
-A node's reply is `None`, a dict of updates, `(ECHO, updates)` if they may be a copy of the whole state,
-or `(PAUSE, value)`.
-"""
+"""The worker's side of a node: its view of the state, `interrupt`, and the calling of its function."""
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from types import CoroutineType
-from typing import Any
+from typing import Any, Self
 
 from jido_actors._action.action import Action
 from jido_actors._action.context import Context
 from jido_actors._action.hints import signature_of
 from jido_actors._action.results import Continue, Err, Ok
-from jido_actors._action.targets import Instruction, as_mapping, innermost, is_model
+from jido_actors._action.targets import Instruction, innermost
 from jido_actors._wire.code.stored import ReceivedShared
 from jido_actors._wire.control import for_templates
-from jido_actors.errors import ConfigurationError, InvalidInputError
+from jido_actors.errors import ConfigurationError
 from jido_actors.workflow._control import Interrupt
+from jido_actors.workflow._engine.replies import (
+    PAUSE,
+    WHOLE_STATE,
+    as_updates,
+    refuse_own_containers,
+)
 from jido_actors.workflow._graph.spec import context_parameter
 from jido_actors.workflow._runs.state import State, StateView, copy_of
-
-PAUSE = "pause"
-ECHO = "echo"
 
 for_templates.append(__name__)
 
@@ -70,9 +70,20 @@ class FunctionNode(Action[..., Any]):
     ) -> None:
         self.name = name
         self.function = function
-        self._output = output
+        self.output = output
         self._channels = channels
         self._context_name = context_parameter(function, any_name=is_undo)
+
+    @property
+    def action(self) -> Action[..., Any] | None:
+        """The Action whose schemas apply, if the node is one."""
+        return None
+
+    def with_output_check(self, check: Callable[[Any], Any]) -> Self:
+        """A copy that checks what its function returns with `check`."""
+        node = copy.copy(self)
+        vars(node)["_checked"] = check
+        return node
 
     def perform(self, input: State, context: Context) -> Any:
         view, attempt = StateView(input, _fetch), _Attempt(context)
@@ -124,16 +135,16 @@ class FunctionNode(Action[..., Any]):
                 return returned
             if isinstance(returned, Interrupt):
                 return PAUSE, _without_views(returned.value)
-        is_view = returned is view and self._output is None
+        is_view = returned is view and self.output is None
         returned = view.copy() if is_view else returned
         if view.fetched:  # Before the output is checked, since that copies it.
-            refuse_own_containers(self.name, returned, self._output, view.fetched, self._channels)
-        updates = as_updates(self.name, self._checked(returned), self._output)
+            refuse_own_containers(self.name, returned, self.output, view.fetched, self._channels)
+        updates = as_updates(self.name, self._checked(returned), self.output)
         if is_view:
-            return ECHO, {key: value for key, value in updates.items() if key not in self._channels}
+            return WHOLE_STATE, {key: value for key, value in updates.items() if key not in self._channels}
         if StateView in map(type, updates.values()):
             updates = _without_views(updates)
-        return (ECHO, updates) if view.listed and all(key in updates for key in view) else updates
+        return (WHOLE_STATE, updates) if view.listed and all(key in updates for key in view) else updates
 
 
 class ActionNode(FunctionNode):
@@ -151,11 +162,11 @@ class ActionNode(FunctionNode):
         self._keys = declared_keys(action.input) if action.input else _parameters(action.function)
 
     @property
-    def _action(self) -> Action[..., Any]:
+    def action(self) -> Action[..., Any]:
         return innermost(self.function)  # type: ignore[no-any-return]
 
     def _call(self, view: StateView, context: Context) -> Any:
-        action = self._action
+        action = self.action
         if self._input is not None:
             input = self._input(view)
         else:
@@ -171,7 +182,7 @@ class ActionNode(FunctionNode):
 
     def _call_noting_copies(self, view: StateView, /, *positional: Any, **named: Any) -> Any:
         """Checking the input copied it, and it is the copies that the Action could hand back."""
-        action = self._action
+        action = self.action
         given = dict(zip(self._keys or (), positional, strict=False)) | named
         if action.input is not None:
             whole = positional[0] if positional else named[action.schema._model_name or ""]
@@ -180,45 +191,7 @@ class ActionNode(FunctionNode):
         return action.function(*positional, **named)
 
     def _checked(self, value: Any) -> Any:
-        return self._action.check_output(value)
-
-
-def as_updates(node: str, value: Any, output: str | None) -> dict[str, Any]:
-    if output is not None:
-        return {output: value}
-    if type(value) is not dict:
-        if not (value is None or isinstance(value, Mapping) or is_model(value)):
-            raise _bad_output(
-                node,
-                f"returned a value of type {type(value).__name__}; return a mapping of the keys that change,"
-                " or None, or name the value's key with add_node(..., output=key)",
-            )
-        value = dict(as_mapping(value))
-    for key in value:
-        if type(key) is not str and not isinstance(key, str):
-            raise _bad_output(node, f"returned a key of type {type(key).__name__}; state keys are strings")
-    return value  # type: ignore[no-any-return]
-
-
-def refuse_own_containers(
-    node: str, returned: Any, output: str | None, read: Mapping[str, Any], channels: frozenset[str]
-) -> None:
-    if channels.isdisjoint(read) or not (output or isinstance(returned, Mapping) or is_model(returned)):
-        return
-    updates = as_updates(node, returned, output)
-    for key in channels.intersection(updates, read):
-        value = updates[key]
-        is_container = hasattr(value, "__len__") and not isinstance(value, str | bytes)
-        if value is read[key] and is_container and not (isinstance(value, tuple) and not value):
-            raise handed_back(node, key, value)
-
-
-def handed_back(node: str, key: str, value: Any) -> InvalidInputError:
-    return _bad_output(
-        node,
-        f"handed the channel {key!r} its own {type(value).__name__} back, which would double it;"
-        " return only what is new, and not a copy of the state",
-    )
+        return self.action.check_output(value)
 
 
 def declared_keys(schema: Any) -> tuple[str, ...] | None:
@@ -250,7 +223,3 @@ def _without_views(value: Any) -> Any:
     if kind is dict:
         return {key: _without_views(item) for key, item in value.items()}
     return kind(map(_without_views, value)) if kind in (list, tuple) else value
-
-
-def _bad_output(node: str, text: str) -> InvalidInputError:
-    return InvalidInputError(f"node {node} {text}", {"node": node, "phase": "output"})

@@ -17,8 +17,8 @@ from jido_actors._call.outcomes import cannot_cross
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, ExecutionCancelledError, InvalidInputError, NoSaverError
 from jido_actors.workflow._control import START
-from jido_actors.workflow._engine.compiled import Plan
-from jido_actors.workflow._engine.machine import Session, Settled, ask_saver
+from jido_actors.workflow._engine.compiled import CompiledGraph
+from jido_actors.workflow._engine.machine import KnownResult, RunMachine, ask_saver
 from jido_actors.workflow._engine.migrate import check_graph, migration
 from jido_actors.workflow._engine.outcomes import result_of
 from jido_actors.workflow._engine.walker import Walker
@@ -29,58 +29,58 @@ from jido_actors.workflow.savers.base import Saver, checked_run_id, conflict, is
 
 
 @dataclass(slots=True)
-class Opening:
+class RunOpener:
     """One call's settings. Each method gives the machine that carries the call out, or raises."""
 
-    plan: Plan
+    graph: CompiledGraph
     saver: Saver | None
     context: Any = None
     run_timeout: float | None = None
 
-    def invoke(self, run_id: str, state: Any) -> Session:
+    def invoke(self, run_id: str, state: Any) -> RunMachine:
         self._check_settings()
-        plan, run = self.plan, Run(run_id)
+        graph, run = self.graph, Run(run_id)
         journal = None if self.saver is None else Journal(run)
         try:
-            facts = {"identity": (plan.name, plan.version, plan.shape, new_id(8)), "set": _own_copy(state)}
+            facts = {"identity": (graph.name, graph.version, graph.shape, new_id(8)), "set": _own_copy(state)}
             (run.apply if journal is None else journal.apply)("start", run.root, facts)
         except CodecError as fault:
             raise cannot_cross(fault, InvalidInputError) from None
-        walker = Walker(plan, run, journal, self.context, self.run_timeout)
+        walker = Walker(graph, run, journal, self.context, self.run_timeout)
         if self.saver is None or journal is None:
-            return Session(walker, None, None)
-        if START in plan.fixed_next:  # This spares a commit.
-            run.root.next = plan.fixed_next[START]
+            return RunMachine(walker, None, None)
+        if START in graph.fixed_next:  # This spares a commit.
+            run.root.next = graph.fixed_next[START]
             journal.route(run.root)
-        return Session(walker, self.saver, ask_saver(self.saver.create, run_id, journal.take("running")))
+        return RunMachine(walker, self.saver, ask_saver(self.saver.create, run_id, journal.take("running")))
 
-    def resume(self, run_id: str, value: Any, interrupt_id: str | None) -> Session:
+    def resume(self, run_id: str, value: Any, interrupt_id: str | None) -> RunMachine:
         stored, run = self.read(run_id)
         if stored.summary.status != "paused":
             hint = "; if its process has died, use recover" if stored.summary.status == "running" else ""
             raise conflict(
                 run_id, "not_paused", f"is not paused: its status is {stored.summary.status}{hint}"
             )
-        branch = _asker(run, interrupt_id)
+        branch = _asking_branch(run, interrupt_id)
         return self._take(stored, run, "answer", branch, {"node": branch.next, "value": copy_of(value)})
 
-    def recover(self, run_id: str) -> Session | Settled:
+    def recover(self, run_id: str) -> RunMachine | KnownResult:
         stored, run = self.read(run_id)
         status = stored.summary.status
         afresh = status == "failed" and not (run.undone or run.aborted)
         if status != "running" and not afresh:
             if status == "paused":
-                migration(run, self.plan)
-            return Settled(result_of(run))
+                migration(run, self.graph)
+            return KnownResult(result_of(run))
         facts = {"afresh": afresh, "in_doubt": _maybe_running(stored, run)}
         return self._take(stored, run, "recover", run.root, facts)
 
-    def abort(self, run_id: str) -> Session | Settled:
+    def abort(self, run_id: str) -> RunMachine | KnownResult:
         stored, run = self.read(run_id)
         if stored.summary.status == "completed":
             raise conflict(run_id, "completed", "has completed, so there is nothing to abort")
         if stored.summary.status == "failed" and (run.undone or run.aborted):
-            return Settled(result_of(run))
+            return KnownResult(result_of(run))
         error = ExecutionCancelledError(f"run {run_id} was aborted", {"run_id": run_id, "reason": "aborted"})
         return self._take(
             stored, run, "abort", run.root, {"error": error, "in_doubt": _maybe_running(stored, run)}
@@ -93,21 +93,21 @@ class Opening:
                 "this workflow stores nothing; compile it with saver=SqliteSaver(path) or saver=MemorySaver()"
             )
         stored = ask_saver(self.saver.require, checked_run_id(run_id))
-        check_graph(stored, self.plan)
+        check_graph(stored, self.graph)
         return stored, restore(stored)
 
-    def _take(self, stored: StoredRun, run: Run, kind: str, branch: Branch, facts: Facts) -> Session:
+    def _take(self, stored: StoredRun, run: Run, kind: str, branch: Branch, facts: Facts) -> RunMachine:
         assert self.saver is not None
         journal = Journal(run, stored)
         try:
             journal.apply(kind, branch, facts)
-            if (conversion := migration(run, self.plan)) is not None:
+            if (conversion := migration(run, self.graph)) is not None:
                 journal.apply("migrate", run.root, conversion)
         except CodecError as fault:
             raise cannot_cross(fault, InvalidInputError) from None
-        walker = Walker(self.plan, run, journal, self.context, self.run_timeout, stored.snapshot is not None)
+        walker = Walker(self.graph, run, journal, self.context, self.run_timeout, stored.snapshot is not None)
         claim = ask_saver(self.saver.claim, run.run_id, journal.take("running"))
-        return Session(walker, self.saver, claim, stored)
+        return RunMachine(walker, self.saver, claim, stored)
 
     def _check_settings(self) -> None:
         self.context = isolate(dict(as_mapping(self.context, "context")))
@@ -129,20 +129,20 @@ def _own_copy(state: Any) -> dict[str, Any]:
     return copy_of(dict(mapping))  # type: ignore[no-any-return]
 
 
-def _asker(run: Run, interrupt_id: str | None) -> Branch:
-    askers = {branch.question.interrupt_id: branch for branch in run.walk() if branch.question}
-    if interrupt_id is None and len(askers) != 1:
-        text = f"waits on {len(askers)} questions; say which this answers with interrupt_id"
+def _asking_branch(run: Run, interrupt_id: str | None) -> Branch:
+    asking = {branch.question.interrupt_id: branch for branch in run.walk() if branch.question}
+    if interrupt_id is None and len(asking) != 1:
+        text = f"waits on {len(asking)} questions; say which this answers with interrupt_id"
         raise conflict(run.run_id, "interrupt_id_needed", text)
     if interrupt_id is None:
-        return next(iter(askers.values()))
-    if not isinstance(interrupt_id, str) or interrupt_id not in askers:
+        return next(iter(asking.values()))
+    if not isinstance(interrupt_id, str) or interrupt_id not in asking:
         text = f"is not waiting on the interrupt_id {interrupt_id!r}; that question may have been answered"
         raise conflict(run.run_id, "stale_interrupt_id", text)
-    return askers[interrupt_id]
+    return asking[interrupt_id]
 
 
 def _maybe_running(stored: StoredRun, run: Run) -> list[str]:
     """The branches whose node may have begun when the run's last holder died."""
-    at_work = run.at_work() if stored.summary.status == "running" else []
-    return [branch.path for branch in at_work if branch.next is not None and not branch.directives]
+    active_branches = run.active_branches() if stored.summary.status == "running" else []
+    return [branch.path for branch in active_branches if branch.next is not None and not branch.directives]

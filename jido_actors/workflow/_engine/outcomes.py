@@ -11,14 +11,18 @@ from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ActionExecutionError, JidoError, RoutingError
 from jido_actors.workflow._control import Interrupt
 from jido_actors.workflow._engine.channels import Channels, identical
-from jido_actors.workflow._engine.compiled import Node, Plan
-from jido_actors.workflow._engine.nodes import ECHO, PAUSE, handed_back
+from jido_actors.workflow._engine.compiled import CompiledGraph, CompiledNode
+from jido_actors.workflow._engine.replies import (
+    PAUSE,
+    WHOLE_STATE,
+    handed_back,
+)
 from jido_actors.workflow._results import Completed, Failed, Interrupted, RunResult
 from jido_actors.workflow._runs.run import Branch, Run
 from jido_actors.workflow._runs.state import SCALARS, Facts, State, value_of, values_of
 
 
-def read_reply(call: Call, node: Node, reply: Any, channels: Channels) -> dict[str, Any] | Interrupt:
+def read_reply(call: Call, node: CompiledNode, reply: Any, channels: Channels) -> dict[str, Any] | Interrupt:
     if call.whole:
         return reply if isinstance(reply, Interrupt) else node.whole_updates(reply, call.input)
     if type(reply) is dict:
@@ -26,16 +30,16 @@ def read_reply(call: Call, node: Node, reply: Any, channels: Channels) -> dict[s
     match reply:
         case (tag, value) if tag == PAUSE:
             return Interrupt(value)
-        case (tag, dict(updates)) if tag == ECHO:
+        case (tag, dict(updates)) if tag == WHOLE_STATE:
             return _without_copies(node.name, updates, call.input, channels)
     raise ActionExecutionError(
         f"the worker of node {node.name} sent a malformed reply", {"reason": "protocol"}
     )
 
 
-def changes_of(plan: Plan, branch: Branch, updates: dict[str, Any], extras: Any) -> Facts:
-    facts = plan.channels.changes(branch.state, updates, branch.parent is not None)
-    if extras is not None and (directives := plan.directives_in(extras)):
+def changes_of(graph: CompiledGraph, branch: Branch, updates: dict[str, Any], extras: Any) -> Facts:
+    facts = graph.channels.changes(branch.state, updates, branch.parent is not None)
+    if extras is not None and (directives := graph.directives_in(extras)):
         facts["directives"] = directives
     return facts
 
@@ -46,7 +50,7 @@ def may_have_acted(answer: Answer, error: JidoError) -> bool:
     return answer.in_doubt or could_not_cross or error.details.get("phase") in ("output", "flow_output")
 
 
-def details_of(error: JidoError, node: str) -> JidoError:
+def naming_node(error: JidoError, node: str) -> JidoError:
     """The error, saying where it arose. A Flow's error already names one of the Flow's own nodes."""
     if error.details.get("node", node) != node:
         return error.with_details(workflow_node=node)
@@ -64,7 +68,7 @@ def result_of(run: Run, error: JidoError | None = None, running: Iterable[Branch
     return Completed(state, run.run_id, run.executed)
 
 
-def as_error(fault: JidoError | CodecError) -> JidoError:
+def as_jido_error(fault: JidoError | CodecError) -> JidoError:
     return fault if isinstance(fault, JidoError) else cannot_cross(fault)
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from types import CoroutineType
-from typing import Any
+from typing import Any, Protocol, Self
 
-from jido_actors._action.action import Runnable
+from jido_actors._action.action import Action, Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.results import Ok
 from jido_actors._action.targets import is_model
@@ -19,24 +18,37 @@ from jido_actors._wire.codec import functions_for
 from jido_actors._wire.control import for_templates
 from jido_actors.errors import ConfigurationError, InvalidInputError
 from jido_actors.workflow._control import Directive, Emit, Stop
-from jido_actors.workflow._engine.nodes import ECHO, ActionNode, FunctionNode, as_updates
+from jido_actors.workflow._engine.replies import (
+    WHOLE_STATE,
+    as_updates,
+)
 
 _EMIT, _STOP = "jido.workflow.Emit", "jido.workflow.Stop"
 
 for_templates.append(__name__)
 
 
-class _PlainNode(Runnable):
-    """Runs in the worker."""
+class _SandboxableNode(Protocol):
+    name: str
+    output: str | None
 
-    def __init__(self, node: FunctionNode) -> None:
+    @property
+    def action(self) -> Action[..., Any] | None: ...
+    def perform(self, input: Any, context: Context) -> Any: ...
+    def with_output_check(self, check: Callable[[Any], Any]) -> Self: ...
+
+
+class _PlainNode(Runnable):
+    """Runs a node in the worker, and makes plain data of its reply, since nothing else leaves a sandbox."""
+
+    def __init__(self, node: _SandboxableNode) -> None:
         self.name = node.name
         self._node = node
 
     def perform(self, input: Any, context: Context) -> Any:
-        node = copy.copy(self._node)
-        if isinstance(node, ActionNode):
-            vars(node)["_checked"] = Unconverted(node._action).check_output
+        node = self._node
+        if node.action is not None:
+            node = node.with_output_check(Unconverted(node.action).check_output)
         reply = node.perform(input, context)
         return self._awaited(reply) if type(reply) is CoroutineType else self._plain(reply)
 
@@ -65,9 +77,11 @@ class _PlainNode(Runnable):
 
 
 class NodeTerms(Terms):
+    """Runs in the host, and checks again what the worker says that the node returned."""
+
     def __init__(self, call: Call) -> None:
         super().__init__(call)
-        self._node: FunctionNode = call.target
+        self._node: _SandboxableNode = call.target
         self.target = _PlainNode(call.target)
 
     def check(self, success: Ok[Any]) -> Ok[Any]:
@@ -75,23 +89,23 @@ class NodeTerms(Terms):
         match reply:
             case dict():
                 reply = self._updates(reply)
-            case (tag, dict(updates)) if tag == ECHO:
-                reply = ECHO, self._updates(updates)
+            case (tag, dict(updates)) if tag == WHOLE_STATE:
+                reply = WHOLE_STATE, self._updates(updates)
         return Ok(reply, list(map(_from_data, extras)) if type(extras) is list else None)
 
     def _updates(self, updates: dict[Any, Any]) -> dict[str, Any]:
-        node, key = self._node, self._node._output
+        node, key = self._node, self._node.output
         if key is not None and list(updates) != [key]:
             details = {"node": node.name, "phase": "output"}
             raise InvalidInputError(f"node {node.name} may change only the key {key!r}", details)
         value = updates if key is None else updates[key]
-        if isinstance(node, ActionNode):
+        if node.action is not None:
             try:
-                value = as_declared(node._action, value)
+                value = as_declared(node.action, value)
             except InvalidInputError:
                 if key is not None or updates:
                     raise
-                value = as_declared(node._action, None)  # That is sent as no updates.
+                value = as_declared(node.action, None)  # That is sent as no updates.
         return as_updates(node.name, value, key)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from jido_actors.workflow._engine.compiled import Plan
+from jido_actors.workflow._engine.compiled import CompiledGraph
 from jido_actors.workflow._engine.migrate import converted
 from jido_actors.workflow._runs.run import Run, Visit
 from jido_actors.workflow._runs.state import State, changed
 
 
-def undos_left(run: Run, plan: Plan) -> list[Visit]:
+def undos_left(run: Run, graph: CompiledGraph) -> list[Visit]:
     """Oldest first. A visit that failed counts as the newest, if it may have had its effect."""
     visits = list(run.visits)
     for branch in run.walk():
@@ -20,13 +20,13 @@ def undos_left(run: Run, plan: Plan) -> list[Visit]:
         visit
         for visit in visits
         if visit.key not in run.undone
-        and (visit.had_undo or (visit.node in plan.nodes and plan.nodes[visit.node].undo))
+        and (visit.had_undo or (visit.node in graph.nodes and graph.nodes[visit.node].undo))
     ]
 
 
-def state_for_undo(run: Run, plan: Plan, visit: Visit) -> State:
+def state_for_undo(run: Run, graph: CompiledGraph, visit: Visit) -> State:
     """The state as the visit left it, with later keys, and undos' changes to keys that it did not write."""
     then, now = visit.state, run.root.state
-    if visit.version != plan.version:
-        then = changed({}, {"set": converted(run.run_id, plan, visit.version, then)})
+    if visit.version != graph.version:
+        then = changed({}, {"set": converted(run.run_id, graph, visit.version, then)})
     return now.copy() | then.copy() | {key: now[key] for key in run.undo_wrote - visit.wrote if key in now}

@@ -17,14 +17,14 @@ from jido_actors._machine import Answer, Call, Close, Deadline, Finish, Open, Po
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, JidoError, RunTimeoutError, WorkflowError
 from jido_actors.workflow._control import END, Emit, Interrupt, Stop
-from jido_actors.workflow._engine.commands import Dispatch, Recall, Store
-from jido_actors.workflow._engine.compiled import Node, Plan, no_handler
+from jido_actors.workflow._engine.commands import CallHandler, ReadVisits, Store
+from jido_actors.workflow._engine.compiled import CompiledGraph, CompiledNode, no_handler
 from jido_actors.workflow._engine.outcomes import (
-    as_error,
+    as_jido_error,
     changes_of,
-    details_of,
     may_have_acted,
     missed_join,
+    naming_node,
     read_reply,
     result_of,
 )
@@ -37,7 +37,7 @@ from jido_actors.workflow._runs.state import Facts
 
 
 @dataclass(slots=True)
-class _Fan:
+class _FanOut:
     waiting: deque[Branch]
     active: int
 
@@ -47,7 +47,7 @@ class Walker:
 
     def __init__(
         self,
-        plan: Plan,
+        graph: CompiledGraph,
         run: Run,
         journal: Journal | None,
         context: Mapping[str, Any],
@@ -57,7 +57,7 @@ class Walker:
         self.run = run
         self.context = context
         self.may_start: Callable[[], bool] | None = None  # Given to each `Call`.
-        self._plan = plan
+        self._compiled = graph
         self._journal = journal
         self._run_timeout = run_timeout
         self._visits_missing = visits_missing
@@ -65,8 +65,8 @@ class Walker:
         self._spans: Spans | None = None
         self._out: list[Any] = []
         self._ready: deque[Branch] = deque()
-        self._busy: dict[Branch, Call | Timer | Dispatch | Recall] = {}
-        self._fans: dict[Branch, _Fan] = {}
+        self._busy: dict[Branch, Call | Timer | CallHandler | ReadVisits] = {}
+        self._fans: dict[Branch, _FanOut] = {}
         self._undos: list[Visit] | None = None  # Those left, once undoing has begun. The last is next.
         self._is_timed = run_timeout is not None
         self._expired = False
@@ -113,10 +113,10 @@ class Walker:
             self._wake(branch)
         else:
             del self._busy[branch]
-            self._attempt_failed(branch, self._plan.nodes.get(branch.node), error)
+            self._attempt_failed(branch, self._compiled.nodes.get(branch.node), error)
         return self._commands()
 
-    def on_recalled(self, visits: list[Visit]) -> list[Any]:
+    def on_visits_read(self, visits: list[Visit]) -> list[Any]:
         self.run.visits[:0] = visits
         self._visits_missing = False
         del self._busy[self.run.undoer]
@@ -165,23 +165,23 @@ class Walker:
             if branch.children is not None:
                 return self._admit(branch)
             if branch.failed or branch.question or self._expired:
-                return self._rest(branch)
+                return self._free_slot(branch)
             if branch.directives:
                 return self._dispatch(branch)
             if (run.error or run.stopped) and not branch.finishing:
-                return self._rest(branch)
+                return self._free_slot(branch)
             if branch.next is None:
                 self._route(branch)
                 if branch.children is not None:
                     return self._admit(branch)
             if branch.next == branch.goal:
-                return self._rest(branch)
+                return self._free_slot(branch)
             return self._visit(branch)
         except (JidoError, CodecError) as fault:
             return self._fail(branch, branch.next or branch.node, fault)
 
     def _route(self, branch: Branch) -> None:
-        target = self._plan.fixed_next.get(branch.node) or self._plan.route(branch.node, branch.state)
+        target = self._compiled.fixed_next.get(branch.node) or self._compiled.route(branch.node, branch.state)
         if not isinstance(target, str):
             return self._apply("fork", branch, target)
         if target == END != branch.goal:
@@ -192,7 +192,7 @@ class Walker:
     def _visit(self, branch: Branch) -> None:
         if branch.next == END:
             raise missed_join(branch)
-        node = self._plan.nodes[branch.next or ""]
+        node = self._compiled.nodes[branch.next or ""]
         input = node.whole_input(branch.state) if node.whole else branch.state
         call = Call(node.target, input, self.context, (branch, node), timeout=node.timeout, whole=node.whole)
         visit: Facts = {"idempotency_key": self.run.key(branch)}
@@ -215,18 +215,18 @@ class Walker:
         self._spans.closed(call.span)
         return [Close(call.span, error, metadata=metadata or None)]
 
-    def _returned(self, call: Call, branch: Branch, node: Node, outcome: Ok[Any]) -> None:
+    def _returned(self, call: Call, branch: Branch, node: CompiledNode, outcome: Ok[Any]) -> None:
         is_undo = branch is self.run.undoer
         updates: Any = None
         try:
-            updates = read_reply(call, node, outcome.value, self._plan.channels)
+            updates = read_reply(call, node, outcome.value, self._compiled.channels)
             if isinstance(updates, Interrupt):
                 if is_undo:
                     raise ConfigurationError(f"the undo of {node.name} cannot interrupt")
                 self._apply("pause", branch, {"node": node.name, "value": updates.value})
                 self._out += self._close(call, interrupted=True)
                 return self._wake(branch)
-            facts = changes_of(self._plan, self.run.root if is_undo else branch, updates, outcome.extras)
+            facts = changes_of(self._compiled, self.run.root if is_undo else branch, updates, outcome.extras)
             if is_undo:
                 self._mark_undone(facts)
             else:
@@ -235,7 +235,7 @@ class Walker:
                 self._apply("node", branch, facts)
                 self._ready.append(branch)
         except (JidoError, CodecError) as fault:
-            self._out += self._close(call, as_error(fault))
+            self._out += self._close(call, as_jido_error(fault))
             # It ran to its end, so it has had its effect, and another attempt would only repeat that.
             facts = {"refused": updates} if type(updates) is dict else {"in_doubt": updates is None}
             return self._fail(branch, node.name, fault, facts)
@@ -244,7 +244,7 @@ class Walker:
         return None
 
     def _attempt_failed(
-        self, branch: Branch, node: Node | None, error: JidoError, in_doubt: bool = False
+        self, branch: Branch, node: CompiledNode | None, error: JidoError, in_doubt: bool = False
     ) -> None:
         name, attempt = branch.node if node is None else node.name, branch.attempts + 1
         try:
@@ -255,7 +255,7 @@ class Walker:
         if not retries or (self._expired and branch is not self.run.undoer):
             return self._fail(branch, name, error, {"in_doubt": in_doubt})
         self._apply("retry", branch, {"node": name, "error": error, "in_doubt": in_doubt})
-        return None if self._expired else self._wait(branch, self._plan.backoff(attempt))
+        return None if self._expired else self._wait(branch, self._compiled.backoff(attempt))
 
     def _wait(self, branch: Branch, seconds: float, is_posting: bool = False) -> None:
         self._busy[branch] = timer = Timer(seconds, (branch, is_posting))
@@ -264,14 +264,14 @@ class Walker:
     def _fail(
         self, branch: Branch, node: str, fault: JidoError | CodecError, facts: Facts | None = None
     ) -> None:
-        error = details_of(as_error(fault), node)
+        error = naming_node(as_jido_error(fault), node)
         if branch is not self.run.undoer:
             facts = {**(facts or {}), "node": node, "error": error, "finishing": self._in_visits()}
             try:
                 self._apply("failure", branch, facts)
             except CodecError:
                 self._apply("failure", branch, {**facts, "refused": {}})
-            self._rest(branch)
+            self._free_slot(branch)
         elif branch.directives:
             self._mark_dispatched(branch, {"error": error})
         else:
@@ -282,7 +282,7 @@ class Walker:
 
     def _dispatch(self, branch: Branch) -> None:
         directive = branch.directives[-1]
-        handler = self._plan.handler_of(directive)
+        handler = self._compiled.handler_of(directive)
         if handler is None:
             self._fail(branch, branch.node, no_handler(directive))
         elif handler is Stop:
@@ -293,7 +293,7 @@ class Walker:
             self._wait(branch, 0.0, is_posting=True)  # So that it is marked only after it is posted.
         else:
             key = f"{self.run.key(branch)}-d{len(branch.directives)}"
-            self._busy[branch] = dispatch = Dispatch(handler, directive, key, branch)
+            self._busy[branch] = dispatch = CallHandler(handler, directive, key, branch)
             self._out.append(dispatch)
 
     def _mark_dispatched(self, branch: Branch, facts: Facts) -> None:
@@ -303,12 +303,12 @@ class Walker:
     def _admit(self, parent: Branch) -> None:
         """Start as many of a fan-out's branches as may run at once."""
         waiting = deque(parent.children or ())
-        fan = self._fans[parent] = _Fan(waiting, min(parent.limit, len(waiting)))
+        fan = self._fans[parent] = _FanOut(waiting, min(parent.limit, len(waiting)))
         self._ready += [waiting.popleft() for _ in range(fan.active)]
         if not fan.active:
-            self._gather(parent)
+            self._join(parent)
 
-    def _rest(self, branch: Branch) -> None:
+    def _free_slot(self, branch: Branch) -> None:
         """The branch has arrived, paused or halted, so another may have its place."""
         if branch.parent is None or (fan := self._fans.get(branch.parent)) is None:
             return
@@ -317,9 +317,9 @@ class Walker:
         else:
             fan.active -= 1
             if not fan.active:
-                self._gather(branch.parent)
+                self._join(branch.parent)
 
-    def _gather(self, parent: Branch) -> None:
+    def _join(self, parent: Branch) -> None:
         """Every branch of a fan-out is at rest. After `Stop`, those that fell short are merged too."""
         del self._fans[parent]
         arrived = all(each.next == each.goal and each.children is None for each in parent.children or ())
@@ -327,11 +327,11 @@ class Walker:
             try:
                 if self._spans is not None:
                     self._spans.joined(parent)
-                self._apply("join", parent, self._plan.channels.merge(parent))
+                self._apply("join", parent, self._compiled.channels.merge(parent))
                 return self._wake(parent)
             except (JidoError, CodecError) as fault:
                 return self._fail(parent, parent.next or "", fault)
-        return self._rest(parent)
+        return self._free_slot(parent)
 
     def _settle(self) -> None:
         run = self.run
@@ -339,13 +339,13 @@ class Walker:
             if run.stopped and run.root.children is not None:  # It came after these branches had paused.
                 return self._wake(run.root)
             return self._finish("paused" if run.pending() else "completed")
-        if not (self._plan.policy == "compensate" or run.aborted or run.undone):
+        if not (self._compiled.policy == "compensate" or run.aborted or run.undone):
             return self._finish("failed")
         if self._visits_missing:
-            self._busy[run.undoer] = recall = Recall()
-            return self._out.append(recall)
+            self._busy[run.undoer] = reading = ReadVisits()
+            return self._out.append(reading)
         if self._undos is None:
-            undos = undos_left(run, self._plan)
+            undos = undos_left(run, self._compiled)
             if undos and self._is_timed and not self._expired:
                 # If the first deadline has just passed, hear of it now, and not as if it were the second.
                 self._is_timed = False
@@ -362,11 +362,11 @@ class Walker:
         return self._dispatch(run.undoer) if run.undoer.directives else self._undo(self._undos[-1])
 
     def _undo(self, visit: Visit) -> None:
-        node = self._plan.nodes.get(visit.node)
+        node = self._compiled.nodes.get(visit.node)
         try:
             if node is None or node.undo is None:
                 raise WorkflowError(f"the graph no longer has an undo for the node {visit.node}")
-            state = state_for_undo(self.run, self._plan, visit)
+            state = state_for_undo(self.run, self._compiled, visit)
         except JidoError as error:
             return self._fail(self.run.undoer, visit.node, error)
         call = Call(node.undo, state, self.context, (self.run.undoer, node), timeout=node.timeout)

@@ -15,22 +15,22 @@ from jido_actors.errors import InvalidGraphError
 from jido_actors.flow._faults import suggestion
 from jido_actors.workflow._control import END, JOIN, START
 from jido_actors.workflow._graph.spec import (
-    Definition,
+    CompileOptions,
     Edge,
+    GraphSpec,
     NodeSpec,
-    Options,
     Topology,
     context_parameter,
     reach,
 )
 from jido_actors.workflow.savers.base import Saver, is_seconds
 
-Faults = Iterator[str]
+Messages = Iterator[str]
 POLICIES = ("halt", "retry", "compensate")
 _NAMES_SEARCHED = 200
 
 
-def check(graph: Definition, options: Options) -> None:
+def check(graph: GraphSpec, options: CompileOptions) -> None:
     faults = [*_identity(graph), *_nodes(graph), *_channels(graph), *_routes(graph), *_options(options)]
     if faults:
         listed = "".join(f"\n- {fault}" for fault in faults)
@@ -47,14 +47,14 @@ def _is_name(value: object) -> bool:
     return isinstance(value, str) and value != ""
 
 
-def _identity(graph: Definition) -> Faults:
+def _identity(graph: GraphSpec) -> Messages:
     if not (_is_name(graph.name) and graph.name.isprintable()):
         yield "the graph's name must be printable text"
     if type(graph.version) not in (int, str):
         yield f"version must be an integer or a string, not {type(graph.version).__name__}"
 
 
-def _nodes(graph: Definition) -> Faults:
+def _nodes(graph: GraphSpec) -> Messages:
     for name, count in collections.Counter(node.name for node in graph.nodes if _is_name(node.name)).items():
         if count > 1:
             yield f"duplicate node {name!r}: it is added {count} times"
@@ -62,7 +62,7 @@ def _nodes(graph: Definition) -> Faults:
         yield from (f"node {node.name!r}: {fault}" for fault in (*_code(node), *_settings(node)))
 
 
-def _code(node: NodeSpec) -> Faults:
+def _code(node: NodeSpec) -> Messages:
     target = innermost(node.function)
     if isinstance(target, str):
         if not is_action(target):
@@ -92,7 +92,7 @@ def _takes_state(function: Any, is_undo: bool) -> bool:
     return True
 
 
-def _settings(node: NodeSpec) -> Faults:
+def _settings(node: NodeSpec) -> Messages:
     if not (_is_name(node.name) and node.name.isprintable()) or node.name in (START, END, JOIN):
         yield "a name must be printable text, and not START or END"
     if node.timeout is not None and not is_seconds(node.timeout):
@@ -109,14 +109,14 @@ def _settings(node: NodeSpec) -> Faults:
         yield from _host_function("retry_on", node.retry_on)
 
 
-def _host_function(role: str, function: object) -> Faults:
+def _host_function(role: str, function: object) -> Messages:
     if not callable(function):
         yield f"{role} must be a function, not {type(function).__name__}"
     elif inspect.iscoroutinefunction(function):
         yield f"{role} cannot be async, since nothing would await it"
 
 
-def _channels(graph: Definition) -> Faults:
+def _channels(graph: GraphSpec) -> Messages:
     seen = set()
     for key, reducer in graph.channels:
         if not isinstance(key, str):
@@ -128,7 +128,7 @@ def _channels(graph: Definition) -> Faults:
         yield from _host_function(f"the reducer of channel {key!r}", reducer)
 
 
-def _routes(graph: Definition) -> Faults:
+def _routes(graph: GraphSpec) -> Messages:
     names = dict.fromkeys(node.name for node in graph.nodes if _is_name(node.name))
     closed: set[str] = set()  # Sources with an edge that always matches.
     edges = []
@@ -151,7 +151,7 @@ def _routes(graph: Definition) -> Faults:
     yield from _joins(graph, names, edges, topology)
 
 
-def _edge(edge: Edge, names: Mapping[str, None]) -> Faults:
+def _edge(edge: Edge, names: Mapping[str, None]) -> Messages:
     if edge.source == END:
         yield "no edge can leave END"
     elif edge.source != START:
@@ -168,12 +168,12 @@ def _edge(edge: Edge, names: Mapping[str, None]) -> Faults:
             yield from _host_function(role, function)
 
 
-def _known(name: object, names: Mapping[str, None]) -> Faults:
+def _known(name: object, names: Mapping[str, None]) -> Messages:
     if not (isinstance(name, str) and name in names):
         yield f"unknown node {name!r}{suggestion(name, names) if len(names) <= _NAMES_SEARCHED else ''}"
 
 
-def _paths(names: Mapping[str, None], topology: Topology) -> Faults:
+def _paths(names: Mapping[str, None], topology: Topology) -> Messages:
     reachable, ending = reach([START], topology.successors), reach([END], topology.predecessors)
     if START not in topology.successors:
         yield "no edge leaves START; add one with add_edge(START, first_node)"
@@ -184,7 +184,7 @@ def _paths(names: Mapping[str, None], topology: Topology) -> Faults:
             yield f"node {name!r} has no way to END"
 
 
-def _joins(graph: Definition, names: Mapping[str, None], edges: list[Edge], topology: Topology) -> Faults:
+def _joins(graph: GraphSpec, names: Mapping[str, None], edges: list[Edge], topology: Topology) -> Messages:
     fanned = {target for edge in edges if edge.fans_out or edge.chooser for target in edge.targets}
     seen: set[frozenset[str]] = set()
     for join in graph.joins:
@@ -212,7 +212,7 @@ def _joins(graph: Definition, names: Mapping[str, None], edges: list[Edge], topo
             yield f"the fan-out from {edge.source!r}: {join_or_why}"
 
 
-def _options(options: Options) -> Faults:
+def _options(options: CompileOptions) -> Messages:
     if options.failure_policy is not None and options.failure_policy not in POLICIES:
         yield f"failure_policy must be one of {', '.join(POLICIES)}, not {options.failure_policy!r}"
     if options.max_attempts is not None and not _is_count(options.max_attempts):

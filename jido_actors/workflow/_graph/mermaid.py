@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from jido_actors.flow._mermaid import mermaid_text
 from jido_actors.workflow._control import END, START
-from jido_actors.workflow._graph.spec import Definition, NodeSpec
+from jido_actors.workflow._graph.spec import GraphSpec, NodeSpec
 
 
-def to_mermaid(graph: Definition) -> str:
+def to_mermaid(graph: GraphSpec) -> str:
     # Ids are made up, since a name may be one of Mermaid's own words, such as `end`.
     ids = {START: "first", END: "last"} | {node.name: f"n{at}" for at, node in enumerate(graph.nodes)}
     joins = {join.target for join in graph.joins}

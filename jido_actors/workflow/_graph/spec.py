@@ -62,7 +62,7 @@ class Join:
 
 
 @dataclass
-class Definition:
+class GraphSpec:
     name: str
     version: Any
     nodes: list[NodeSpec] = field(default_factory=list)
@@ -72,7 +72,7 @@ class Definition:
 
 
 @dataclass(frozen=True)
-class Options:
+class CompileOptions:
     failure_policy: str | None
     max_attempts: int | None
     retry_backoff: float

@@ -127,11 +127,11 @@ class Run:
     def in_doubt(self) -> list[str]:
         return [branch.next for branch in self.walk() if branch.in_doubt and branch.next]
 
-    def at_work(self, top: Branch | None = None) -> list[Branch]:
+    def active_branches(self, top: Branch | None = None) -> list[Branch]:
         """The branches that a walker would be busy with, and so was when it died."""
         top = top or self.root
         if top.children is not None:
-            active = filter(None, map(self.at_work, top.children))
+            active = filter(None, map(self.active_branches, top.children))
             return [branch for branches in itertools.islice(active, top.limit) for branch in branches]
         is_halted = (self.error is not None or self.stopped) and not top.finishing
         is_resting = is_halted or top.question is not None or top.next == top.goal

@@ -11,7 +11,7 @@ from jido_actors.workflow.savers.base import FINISHED, Claim, Saver, conflict, n
 
 
 @dataclass(slots=True)
-class _Entry:
+class _MemoryRun:
     summary: Summary
     records: list[Record] = field(default_factory=list)
     snapshot: Snapshot | None = None
@@ -27,7 +27,7 @@ class MemorySaver(Saver):
     """Keeps runs in memory, in the same form and under the same rules as the durable savers."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _MemoryRun] = {}
         self._lock = threading.RLock()
 
     def create(self, run_id: str, write: Write) -> Claim:
@@ -35,7 +35,7 @@ class MemorySaver(Saver):
         with self._lock:
             if run_id in self._entries:
                 raise conflict(run_id, "exists")
-            self._entries[run_id] = _Entry(write.summary)
+            self._entries[run_id] = _MemoryRun(write.summary)
             return self.claim(run_id, write)
 
     def claim(self, run_id: str, write: Write) -> Claim:
@@ -88,7 +88,7 @@ class MemorySaver(Saver):
 
 
 class _MemoryClaim(Claim):
-    def __init__(self, run_id: str, entry: _Entry, lock: threading.RLock) -> None:
+    def __init__(self, run_id: str, entry: _MemoryRun, lock: threading.RLock) -> None:
         self._run_id = run_id
         self._entry = entry
         self._lock = lock

@@ -1,4 +1,4 @@
-"""A Flow made ready to run: its references compiled, and its dependencies turned around."""
+"""A Flow made ready to run: its references compiled, and for each component, those that wait for it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jido_actors._action.targets import Instruction, as_mapping, target_name
-from jido_actors.flow._components import Case, Choice, Component, Dispatch
-from jido_actors.flow._definition import Definition
-from jido_actors.flow._resolve import Resolver, Scope, collection, condition, resolver
+from jido_actors.flow._components import Case, Choice, Component, Dispatch, FlowSpec
+from jido_actors.flow._resolve import Bindings, Resolver, collection, condition, resolver
 from jido_actors.flow._schemas import schema_check
 
 _COMPILERS: dict[str, Callable[[Any], Resolver]] = {"over": collection, "until": condition}
@@ -30,7 +29,7 @@ class Target:
         self.action = action
 
 
-class Option:
+class CompiledCase:
     __slots__ = ("name", "target", "when")
 
     def __init__(self, case: Case) -> None:
@@ -39,7 +38,7 @@ class Option:
         self.target = Target(case.action, _params(case.params))
 
 
-class Node:
+class CompiledComponent:
     """One component. Of the attributes that are only declared here, it has those of its kind."""
 
     params: Resolver
@@ -49,32 +48,32 @@ class Node:
     until: Resolver
     target: Target
     expander: Target
-    options: list[Option]
+    options: list[CompiledCase]
 
     def __init__(self, component: Component, position: int) -> None:
         self.component: Any = component
         self.name = component.name
         self.kind = component.kind
         self.position = position
-        self.dependents: list[Node] = []
+        self.dependents: list[CompiledComponent] = []
         for key in component.values:
             compile = _params if key == "params" else _COMPILERS.get(key, resolver)
             setattr(self, key, compile(getattr(component, key)))
         if component.actions:
             self.target = Target(getattr(component, component.actions[0]), self.params)
         if isinstance(component, Choice):
-            self.options = [Option(case) for case in component.cases]
+            self.options = [CompiledCase(case) for case in component.cases]
         if isinstance(component, Dispatch):
             self.expander = Target(component.expander, _decision)
 
 
-class Plan:
-    def __init__(self, flow: Definition) -> None:
+class CompiledFlow:
+    def __init__(self, flow: FlowSpec) -> None:
         self.name = flow.name
         self.output = resolver(flow.output)
         self.checks = {side: schema_check(flow, side) for side in ("input", "output")}
         self.need_counts = [len(needs) for needs in flow._needs]
-        nodes = [Node(component, position) for position, component in enumerate(flow.components)]
+        nodes = [CompiledComponent(component, position) for position, component in enumerate(flow.components)]
         for node, needs in zip(nodes, flow._needs, strict=True):
             for position in needs:
                 nodes[position].dependents.append(node)
@@ -85,5 +84,5 @@ def _params(params: Any) -> Resolver:
     return resolver({} if params is None else params)
 
 
-def _decision(scope: Scope) -> Any:
+def _decision(scope: Bindings) -> Any:
     return scope.body
