@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable, Coroutine
-from functools import reduce
 from types import CoroutineType
 from typing import Any
 
 from jido_actors._action.action import Runnable, as_action
 from jido_actors._action.context import Context, current_context
 from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
-from jido_actors._action.targets import Instruction, innermost, is_action, not_a_target
-from jido_actors.errors import ActionExecutionError, ConfigurationError
-from jido_actors.errors._foreign import as_error, explained
+from jido_actors._action.targets import Instruction, innermost
+from jido_actors.errors import ActionExecutionError
+from jido_actors.errors._foreign import as_error
 from jido_actors.flow import Flow
+from jido_actors.flow._imports import flow_as_action, import_target
 
 Await = Callable[[Coroutine[Any, Any, Any]], Any]
 
@@ -28,7 +27,7 @@ def perform(target: Runnable | str, input: Any, context: Context, may_continue: 
             if isinstance(innermost(found), Flow):
                 if may_continue:
                     return Redirect(found)
-                raise ConfigurationError(f"{target} is a Flow, where an Action is needed; use a Subflow")
+                raise flow_as_action(target)
             if isinstance(found, Instruction):
                 found, input, context._data = found.merged(input, context._data)
                 return perform(as_runnable(found), input, context, may_continue, wait)
@@ -61,17 +60,3 @@ def _checked(target: Runnable, outcome: Outcome, may_continue: bool) -> Outcome:
 
 def as_runnable(target: Any) -> Runnable | str:
     return target if isinstance(target, (Runnable, str)) else as_action(target)
-
-
-def import_target(text: str) -> Any:
-    module_name, _, path = text.partition(":")
-    try:
-        if module_name not in sys.modules:
-            importlib.invalidate_caches()  # A plugin may have been installed since the last look.
-        found = reduce(getattr, path.split("."), importlib.import_module(module_name))
-    except BaseException as failure:
-        raise explained(ConfigurationError, f"cannot import {text}", failure, target=text) from failure
-    inner = innermost(found)
-    if isinstance(found, str) or not (is_action(inner) or isinstance(inner, Flow)):
-        raise not_a_target(inner).with_details(target=text, found=type(inner).__name__)
-    return found

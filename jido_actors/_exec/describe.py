@@ -7,11 +7,11 @@ from typing import Any
 from jido_actors._action.action import Action, Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.targets import Instruction, as_mapping, innermost, is_action, not_a_target
-from jido_actors._call.perform import import_target
 from jido_actors._exec.run import run
 from jido_actors._pool.base import BaseSupervisor
 from jido_actors.errors import ActionExecutionError
 from jido_actors.flow import Flow
+from jido_actors.flow._imports import import_target
 from jido_actors.flow._schemas import describe_flow
 
 _FIELDS = {"name": str, "description": str, "input_schema": dict, "output_schema": dict}

@@ -18,7 +18,6 @@ from jido_actors._action.context import Context, new_id
 from jido_actors._action.isolation import isolate
 from jido_actors._action.results import Continue, Err, Ok, Outcome
 from jido_actors._action.targets import Instruction, innermost, is_action
-from jido_actors._call.perform import import_target
 from jido_actors._exec import execution as actor
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS
 from jido_actors._exec.run import _checked, complete
@@ -28,6 +27,7 @@ from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import InvalidExecutionError, JidoError
 from jido_actors.flow import Flow
 from jido_actors.flow._components import Component
+from jido_actors.flow._imports import import_target
 from jido_actors.flow._scheduler import Piece, Scheduler
 from jido_actors.telemetry._tracker import new_trace, new_tracker
 

@@ -9,9 +9,9 @@ from typing import Any
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.targets import innermost
-from jido_actors._call.perform import import_target
 from jido_actors.errors import ConfigurationError, JidoError
 from jido_actors.flow import Flow
+from jido_actors.flow._imports import import_target
 
 
 def names_a_workflow(error: JidoError, target: str) -> bool:

@@ -11,6 +11,7 @@ from jido_actors.flow._check import Checker
 from jido_actors.flow._compiled import CompiledFlow
 from jido_actors.flow._components import Component, FlowSpec, Subflow, innermost_first
 from jido_actors.flow._faults import Faults, brief
+from jido_actors.flow._imports import ImportUse, import_uses
 from jido_actors.flow._mermaid import to_mermaid
 from jido_actors.flow._writer import DocumentWriter
 
@@ -74,6 +75,10 @@ class Flow(FlowSpec):
     @cached_property
     def _compiled(self) -> CompiledFlow:
         return CompiledFlow(self)
+
+    @cached_property
+    def _import_uses(self) -> tuple[ImportUse, ...]:
+        return import_uses(self)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Flow):

@@ -57,6 +57,9 @@ class MapUnit(Unit):
     def first_item(self) -> int | None:
         return self._first if self.role == "map_item" else None
 
+    def stops_on_error(self) -> bool:
+        return not self._collects
+
     def admit(self, run: FlowRun, item: int | None) -> None:
         if item is None:
             super().admit(run, item)
@@ -72,6 +75,8 @@ class MapUnit(Unit):
     def on_batch(self, run: FlowRun, batch: Batch, outcomes: list[Outcome]) -> None:
         start = batch.key[1]
         sent = self._cuts.pop(batch, len(batch.input))
+        if sent and not outcomes:
+            run.expect_failure()
         self._resize(len(batch.input), outcomes)
         self._put_back(run, start + len(outcomes), start + sent)
         for item, outcome in enumerate(outcomes, start):

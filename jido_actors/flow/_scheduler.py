@@ -2,11 +2,13 @@
 
 Ready work waits in one queue, in the order that it became ready, and is admitted while fewer than
 `max_concurrency` calls are running. A failure stops admission, and the Flow ends when the admitted work has.
+Workers learn of a failure sooner than the scheduler can, through the `group` that all its calls share.
 Nothing here recurses: a finished unit only puts others in the queue.
 """
 
 from __future__ import annotations
 
+import os
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -45,7 +47,8 @@ from jido_actors.flow._units import (
 # One piece of ready work: a unit, and the item if it is a Map's.
 Piece = tuple[Unit, int | None]
 
-# Work that makes no call takes no slot. A rest after this much lets a timeout or a cancel in.
+# Work that makes no call takes no slot. After this many admissions in a row, the scheduler yields
+# with a zero timer, so that a timeout or a cancel is not kept waiting.
 _ADMISSIONS_AT_ONCE = 256
 _FAILURES_IN_MESSAGE = 5
 _UNITS: dict[str, type[Unit]] = {
@@ -67,13 +70,16 @@ class Scheduler(Machine):
         self.context = context
         self.max_concurrency = max_concurrency
         self.tracing = False
-        self.root = RootUnit()
+        self.root = RootUnit(flow._import_uses)
         self.ready: OrderedDict[Unit, None] = OrderedDict()
         self.chosen: deque[Piece] | None = None  # If not None, the only work that may be admitted.
         self.failures: dict[Piece, JidoError] = {}
         self.outcome: Outcome | None = None
         self._input = input
-        self._is_resting = False
+        # Not from `random`, whose numbers are the application's. It is never 0, which means "no group".
+        self._group = int.from_bytes(os.urandom(8)) >> 1 or 1
+        self._is_yielding = False
+        self._expects_failure = False  # True only while some call is running.
         self.running: dict[Call, Piece] = {}  # Each call, and the identity that it was admitted for.
         self._contexts: dict[Target, Mapping[str, Any]] = {}
         self._spans: dict[Span, None] = {}  # Those that are open, oldest first.
@@ -88,7 +94,7 @@ class Scheduler(Machine):
 
     def on_result(self, answer: Answer) -> Sequence[Command]:
         call, outcome = answer.call, answer.outcome
-        if self._settle(call, fits=type(call) is not Batch):
+        if self._accept_answer(call, fits=type(call) is not Batch):
             unit, item = call.key
             if call.span is not None:
                 self.close_span(call.span, outcome.error if isinstance(outcome, Err) else None)
@@ -96,7 +102,7 @@ class Scheduler(Machine):
         return self.advance()
 
     def on_batch(self, batch: Batch, outcomes: list[Outcome]) -> Sequence[Command]:
-        if self._settle(batch, fits=type(batch) is Batch and len(outcomes) <= len(batch.input)):
+        if self._accept_answer(batch, fits=type(batch) is Batch and len(outcomes) <= len(batch.input)):
             batch.key[0].on_batch(self, batch, outcomes)
         return self.advance()
 
@@ -107,7 +113,7 @@ class Scheduler(Machine):
         return self.advance()
 
     def on_timer(self, timer: Timer) -> Sequence[Command]:
-        self._is_resting = False
+        self._is_yielding = False
         return self.advance()
 
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
@@ -122,7 +128,7 @@ class Scheduler(Machine):
     @property
     def is_paused(self) -> bool:
         """Whether it has done all the `chosen` work, and is not finished."""
-        return not (self.running or self._is_resting) and self.outcome is None
+        return not (self.running or self._is_yielding) and self.outcome is None
 
     def sort_ready(self) -> None:
         """Into the order of declaration, from an order that depends on which calls finished first."""
@@ -149,6 +155,7 @@ class Scheduler(Machine):
         return self._contexts[target]
 
     def issue(self, call: Call) -> None:
+        call.group, call.stops_group = self._group, call.key[0].stops_on_error()
         self.running[call] = call.key
         self._commands.append(call)
 
@@ -181,6 +188,13 @@ class Scheduler(Machine):
         if len(frame.result) == len(waiting):
             frame.owner.on_children_done(self, frame)
 
+    def expect_failure(self) -> None:
+        """A worker started nothing of a batch, as it does once a call of this run has failed in any worker.
+
+        That call's answer is still on its way, so nothing is admitted until the running calls have answered.
+        """
+        self._expects_failure = True
+
     def fail(self, unit: Unit, error: JidoError, item: int | None) -> None:
         position = unit.position() if item is None else {"item_index": item}
         error = error.with_details(node=unit.node.name, node_path=list(unit.path()), **position)
@@ -206,7 +220,10 @@ class Scheduler(Machine):
     def advance(self) -> Sequence[Command]:
         """Admit what may be admitted, and hand over the commands."""
         ready, chosen, allowance = self.ready, self.chosen, _ADMISSIONS_AT_ONCE
-        while ready and len(self.running) < self.max_concurrency and not (self.failures or self._is_resting):
+        if not self.running:
+            self._expects_failure = False
+        limit = 0 if self._expects_failure else self.max_concurrency
+        while ready and len(self.running) < limit and not (self.failures or self._is_yielding):
             if chosen is None:
                 unit = next(iter(ready))
                 item = unit.first_item()
@@ -217,14 +234,14 @@ class Scheduler(Machine):
             self.attempt(unit, item, unit.admit, self, item)
             allowance -= 1
             if not allowance and self.outcome is None:
-                self._is_resting = True
+                self._is_yielding = True
                 self._commands.append(Timer(0))
         if self.failures and not self.running and self.outcome is None:
             self.finish(Err(_combined(list(self.failures.values()))))
         commands, self._commands = self._commands, []
         return commands
 
-    def _settle(self, call: Call, fits: bool) -> bool:
+    def _accept_answer(self, call: Call, fits: bool) -> bool:
         """Whether this answer is the one that was awaited. If not, the Flow ends before anything uses it."""
         admitted = self.running.pop(call, None)
         if fits and admitted is not None and admitted == call.key:

@@ -20,7 +20,6 @@ from jido_actors._action.targets import as_mapping, is_model
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Answer, Call, Span
 from jido_actors.errors import (
-    ConfigurationError,
     FlowExecutionError,
     InvalidExecutionError,
     InvalidInputError,
@@ -28,6 +27,7 @@ from jido_actors.errors import (
 )
 from jido_actors.errors._foreign import from_exception
 from jido_actors.flow._compiled import CompiledComponent, CompiledFlow, Target
+from jido_actors.flow._imports import ImportUse, flow_as_expander
 from jido_actors.flow._resolve import Bindings
 
 
@@ -48,6 +48,7 @@ class FlowRun(Protocol):
     def close_span(self, span: Span | None, error: JidoError | None = None) -> None: ...
     def open_frame(self, frame: FlowFrame) -> None: ...
     def complete(self, unit: Unit, value: Any) -> None: ...
+    def expect_failure(self) -> None: ...
     def fail(self, unit: Unit, error: JidoError, item: int | None) -> None: ...
     def finish(self, outcome: Outcome) -> None: ...
 
@@ -96,6 +97,10 @@ class Unit:
 
     def first_item(self) -> int | None:
         return None
+
+    def stops_on_error(self) -> bool:
+        """Whether the failure of one of its calls stops the Flow's admission."""
+        return True
 
     def admit(self, run: FlowRun, item: int | None) -> None:
         """Start one piece of ready work."""
@@ -238,9 +243,7 @@ class DispatchUnit(StepUnit):
     def on_outcome(self, run: FlowRun, answer: Answer) -> None:
         call, outcome = answer.call, answer.outcome
         if isinstance(outcome, Redirect):
-            raise ConfigurationError(
-                f"the expander {call.target} is a Flow; return Continue to it from an Action"
-            )
+            raise flow_as_expander(call.target)
         if call.may_continue and isinstance(outcome, Continue):
             run.finish(outcome)
         elif call.may_continue or isinstance(outcome, Err | Continue):
@@ -303,18 +306,30 @@ class FlowUnit(Unit):
 
 
 class RootUnit(FlowUnit):
-    """The ends of the outermost Flow. It is no component, so it is never ready work, and has no node."""
+    """The ends of the outermost Flow. It is no component, so it is never ready work, and has no node.
 
-    __slots__ = ("results",)
+    Once the input has passed, a worker tries each import string, and only then does any component start.
+    They are tried one at a time, so that the first bad one is the one reported, and no extra worker starts.
+    """
+
+    __slots__ = ("_checking", "_unchecked", "_value", "results")
     results: dict[str, Any]
 
-    def __init__(self) -> None:
+    def __init__(self, imports: Iterable[ImportUse]) -> None:
         self.role = "input"
         self.span = None
+        self._unchecked = iter(imports)
+        self._checking: ImportUse | None = None
 
     def on_value(self, run: FlowRun, value: Any, item: int | None) -> None:
         self.results = self.child.result
-        super().on_value(run, value, item)
+        if self._checking is None:  # Otherwise `value` is only the answer to a check.
+            self._value = value
+        self._checking = next(self._unchecked, None)
+        if self._checking is None:
+            super().on_value(run, self._value, item)
+        else:
+            run.issue(Call(self._checking.check, {}, {}, (self, None)))
 
     def await_output(self, run: FlowRun) -> None:
         run.attempt(self, None, self.begin, run)
@@ -323,4 +338,5 @@ class RootUnit(FlowUnit):
         run.finish(Ok(output))
 
     def on_error(self, run: FlowRun, error: JidoError, item: int | None) -> None:
-        run.finish(Err(error.with_details(phase=f"flow_{self.role}")))
+        details = {"phase": f"flow_{self.role}"} if self._checking is None else self._checking.details()
+        run.finish(Err(error.with_details(**details)))

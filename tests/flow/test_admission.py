@@ -1,0 +1,121 @@
+"""What a Flow must not start: anything, if a target is bad, and anything new once work has failed."""
+
+import sys
+
+import pytest
+
+import jido_actors as jido
+from jido_actors import errors
+from jido_actors._machine import Batch
+from jido_actors.flow import Case, Choice, Dispatch, Flow, Iterate, Map, Reduce, Step, Subflow, ref
+from tests.flow.actions import echo, fail, only
+from tests.flow.driver import Driver
+
+GOOD = "colorsys:rgb_to_hsv"
+RED = {"r": 1, "g": 0, "b": 0}
+AFTER = {"after": ["first"]}
+USES = {
+    "step": lambda text: Step("bad", text, **AFTER),
+    "instruction": lambda text: Step("bad", jido.Instruction(text, {"a": 1}), **AFTER),
+    "case never taken": lambda text: Choice("bad", [Case("a", text, when=False), Case("b", dict)], **AFTER),
+    "empty map": lambda text: Map("bad", text, over=[], **AFTER),
+    "collecting map": lambda text: Map("bad", text, over=[1], on_error="collect_errors", **AFTER),
+    "reduce": lambda text: Reduce("bad", text, over=[1], initial=0, **AFTER),
+    "iterate": lambda text: Iterate("bad", text, initial=0, until=False, max_iterations=1, **AFTER),
+    "decision": lambda text: Dispatch("bad", text, expander=echo, **AFTER),
+    "expander": lambda text: Dispatch("bad", dict, expander=text, **AFTER),
+}
+
+
+def after_an_effect(path, component):
+    first = Step("first", lambda: path.touch())
+    return Flow("f", [first, component], output=ref.result[component.name])
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("text", ["no_such_module:f", "colorsys:no_such_name", "colorsys:ONE_THIRD"])
+def test_a_bad_import_string_is_found_before_the_first_step(supervisor, tmp_path, use, text):
+    error = jido.run(after_an_effect(tmp_path / "ran", USES[use](text))).error
+    assert type(error) is errors.ConfigurationError and "phase" not in error.details
+    assert error.details.items() >= {"node": "bad", "target": text}.items()
+    assert error.details["node_path"] == ["bad"] and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("use", "advice"), [("step", "use a Subflow"), ("expander", "return Continue")])
+def test_so_is_one_that_names_a_flow_and_the_host_imports_nothing(processes, tmp_path, use, advice):
+    flow = after_an_effect(tmp_path / "ran", USES[use]("tests.flow.plugin:filled"))
+    error = jido.run(flow, supervisor=processes).error
+    assert type(error) is errors.ConfigurationError and advice in error.message
+    assert not (tmp_path / "ran").exists() and "tests.flow.plugin" not in sys.modules
+
+
+def test_a_subflows_import_string_stops_a_step_wise_start(supervisor, tmp_path):
+    inner = Flow("inner", [Step("good", GOOD, RED), Step("bad", "no_such_module:f")], output=0)
+    flow = after_an_effect(tmp_path / "ran", Subflow("sub", inner, **AFTER))
+    with pytest.raises(errors.ConfigurationError) as caught:
+        jido.start(flow)
+    assert caught.value.details["node_path"] == jido.run(flow).error.details["node_path"] == ["sub", "bad"]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_checks_are_no_work_make_no_events_and_keep_the_input(supervisor, events):
+    def names_of(action):
+        events.clear()
+        flow = Flow("f", [Step("a", action, ref.input)], output=ref.result["a"], input_schema=dict[str, int])
+        assert jido.run(flow, RED) == jido.Ok((0, 1, 1))
+        names = [event.name for event in events]
+        execution = jido.start(flow, RED)
+        assert [work.path for work in execution.ready()] == [("a",)]
+        assert execution.continue_().result() == jido.Ok((0, 1, 1))
+        return names
+
+    assert names_of(GOOD) == names_of(lambda r, g, b: (0, 1, 1)) != []
+
+
+def test_each_string_is_checked_once_and_a_flow_with_none_makes_no_call_for_it():
+    twice = only(Step("s", GOOD, RED))
+    driver = Driver(Flow("f", [Subflow("a", twice), Subflow("b", twice), Step("c", GOOD, RED)], output=0))
+    assert [call.target.name for call in driver.running] == [GOOD]
+    driver.answer()
+    assert [call.target for call in driver.running] == [GOOD] * 3
+    assert [call.target for call in Driver(only(Step("s", echo, {"value": 1}))).calls] == [echo]
+
+
+def mapping(**options):
+    return Map("map", echo, {"value": ref.item}, over=range(2000), **options)
+
+
+@pytest.mark.parametrize("on_error", ["fail_fast", "collect_errors"])
+def test_the_calls_of_a_run_share_a_group_that_only_a_collected_error_leaves_going(on_error):
+    flow = Flow("f", [mapping(on_error=on_error), Step("s", echo, {"value": 1})], output=0, input_schema=dict)
+    first, second = Driver(flow, quick=True), Driver(flow)
+    first.finish()
+    [group] = {call.group for call in first.calls}
+    assert 0 < group < 2**63 and group != second.calls[0].group
+    assert {type(call) is Batch for call in first.calls} == {True, False}
+    for call in first.calls:
+        is_item = call.key[1] is not None
+        assert call.stops_group == (on_error == "fail_fast" or not is_item)
+
+
+def with_batches_running(*others):
+    driver = Driver(Flow("f", [*others, mapping()], output=ref.result["map"]), quick=True)
+    while not all(type(call) is Batch for call in driver.running[len(others) :]) or len(driver.running) < 8:
+        driver.answer(len(others))
+    return driver
+
+
+def test_a_batch_that_comes_back_empty_holds_admission_until_the_failure_arrives():
+    driver = with_batches_running(Step("fails", fail))
+    admitted = len(driver.calls)
+    driver.answer(1, at_most=0)
+    while len(driver.running) > 1:
+        driver.answer(1, at_most=1)
+    assert driver.finish().error.details["node"] == "fails" and len(driver.calls) == admitted
+
+
+def test_if_no_failure_arrives_the_flow_goes_on():
+    driver = with_batches_running()
+    for _ in range(20):
+        driver.answer(at_most=0)
+    assert driver.finish() == jido.Ok(list(range(2000)))
