@@ -43,11 +43,11 @@ def square(state):
     return {"log": [state["n"] ** 2]}
 
 
-def loop(node, steps, **options):
+def loop(node, steps, state=None, **options):
     graph = Graph("loop").add_node("step", node).add_channel("log", operator.add).add_edge(START, "step")
     graph.add_conditional_edge("step", lambda state: "step" if state["n"] < steps else END, ["step", END])
     workflow = graph.compile(**options)
-    return lambda: _expect(workflow.invoke({"n": 0}).unwrap()["n"], steps)
+    return lambda: _expect(workflow.invoke({"n": 0, **(state or {})}).unwrap()["n"], steps)
 
 
 def langgraph_loop(node, steps, checkpointer=None):
@@ -141,6 +141,31 @@ def node_with_sqlite():
 def node_in_process():
     with jido.InProcessSupervisor() as supervisor:
         yield {"jido": loop(count, STEPS, supervisor=supervisor), "Burr": burr_loop(STEPS)}
+
+
+@comparison("A workflow node, in a state of 5,000 keys", samples=10, per=1000)
+def node_in_a_wide_state():
+    keys = {f"key {n}": n for n in range(5000)}
+    with jido.Supervisor() as supervisor:
+        yield {
+            "jido": loop(count, 1000, keys, supervisor=supervisor),
+            "floor: one key": loop(count, 1000, supervisor=supervisor),
+        }
+
+
+@comparison("A workflow node, whose guard reads 1,000 records of 1 KB", samples=10, per=STEPS)
+def node_with_a_reading_guard():
+    graph = Graph("loop").add_node("step", count).add_edge(START, "step")
+    graph.add_edge("step", "step", when=lambda state: state["log"] and state["n"] < STEPS).add_edge(
+        "step", END
+    )
+    state = {"n": 0, "log": [{"n": n, "text": f"{n:<1000}"} for n in range(1000)]}
+    with jido.Supervisor() as supervisor:
+        workflow = graph.compile(supervisor=supervisor)
+        yield {
+            "jido": lambda: _expect(workflow.invoke(state).unwrap()["n"], STEPS),
+            "floor: a guard that reads a number": loop(count, STEPS, state, supervisor=supervisor),
+        }
 
 
 @comparison("Store after 500 steps that each append 1 KB", goal=50, samples=1, unit="B")

@@ -1,16 +1,11 @@
 """Building and checking graphs."""
 
-import operator
-
 import pytest
 
 from jido_actors import action
 from jido_actors.errors import InvalidGraphError
-from jido_actors.workflow import END, START, Graph, Send
-from jido_actors.workflow._engine.purity import only_reads
+from jido_actors.workflow import END, START, Graph
 from tests.workflow.driver import fan, line
-
-LIMIT = 3
 
 
 def nothing(state):
@@ -122,24 +117,3 @@ def test_mermaid_keeps_names_as_text():
         'n2["a#34;#93; --#62; #60;b#62;<br>with undo"]',
         *['last(["END"])', "first ==> n1", "first ==> n2", "n0 --> last", "n1 --> n0", "n2 --> n0\n"],
     ]
-
-
-def test_which_functions_are_known_only_to_read():
-    def extends(old, new):
-        old += new
-
-    def assigns(state):
-        state["a"]["b"] = 1
-
-    readers = [
-        operator.add,
-        lambda old, new: (old or []) + new,
-        lambda state: "a" if len(state.get("log", [])) < LIMIT else END,
-        lambda state: [Send("a", {"item": item}) for item in state["items"]],
-    ]
-    others = [
-        *[operator.iadd, extends, assigns, lambda state: state["queue"].pop(), lambda state: assigns(state)],
-        *[lambda state: nothing(state), lambda state, f=assigns: f(state)],
-        lambda state: [row.clear() for row in state["rows"]],
-    ]
-    assert all(map(only_reads, readers)) and not any(map(only_reads, others))

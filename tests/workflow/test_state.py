@@ -1,5 +1,7 @@
 """The state: copies that a node hands back, many keys, and values that grow for long."""
 
+import collections
+import dataclasses
 import datetime
 import operator
 import random
@@ -14,6 +16,7 @@ import jido_actors as jido
 from jido_actors._wire.code.stored import CallPickler
 from jido_actors.errors import InvalidInputError
 from jido_actors.workflow import END, START, Graph, Interrupt, MemorySaver, interrupt
+from jido_actors.workflow._engine.channels import Channels
 from jido_actors.workflow._runs.state import changed, value_of, values_of
 from tests.workflow.driver import Driver, fails, fan, line
 
@@ -123,6 +126,52 @@ def test_the_state_may_be_asked_about_stored_and_copied():
     assert invoke(state, interrupt).value == state
     assert invoke(state, lambda s: Interrupt({"of": [s]})).value == {"of": [state]}
     assert invoke(state, lambda s: {"a": s, "b": s.copy()}).state == {**state, "a": state, "b": state}
+
+
+@dataclasses.dataclass
+class Tally:
+    """Its operators change it, so no look at a function that uses them shows that the function writes."""
+
+    count: int = 0
+
+    def __bool__(self):
+        self.count += 1
+        return True
+
+    def __add__(self, other):
+        self.count += other.count
+        return self
+
+
+@pytest.mark.parametrize(
+    ("value", "guard"),
+    [
+        (Tally(), lambda s: bool(s["key"])),
+        (collections.defaultdict(int), lambda s: s["key"]["missing"] == 0),
+        ([1], lambda s: s["key"].pop()),
+        ({1}, lambda s: s["key"].pop()),
+        ([{"n": 1}] * 20, lambda s: s["key"][0].pop("n")),
+        ([{"n": [1]}] * 20, lambda s: s["key"][0]["n"].pop()),
+        ([{"n": 1}, [1]], lambda s: s["key"][1].pop()),
+    ],
+)
+def test_a_guard_cannot_change_the_state(value, guard):
+    graph = Graph("guarded").add_node("a", lambda s: None).add_edge(START, "a", when=guard).add_edge("a", END)
+    assert Driver(graph.compile()).invoke({"key": value}).state == {"key": value}
+
+
+@pytest.mark.parametrize("reducer", [operator.add, lambda old, new: old + new])
+def test_a_reducer_cannot_change_the_state_that_an_undo_sees(reducer):
+    first = lambda s: {"key": Tally(1)}, {"compensate": lambda s: {"saw": s["key"].count}}
+    state = invoke({}, first, lambda s: {"key": Tally(2)}, fails, channels={"key": reducer}).state
+    assert state == {"key": Tally(3), "saw": 1}
+
+
+def test_what_any_reducer_adds_is_kept_as_an_addition_with_no_saver_too():
+    log = [{"n": [n]} for n in range(20)]
+    channels = Channels({"log": lambda old, new: old + new}, is_stored=False)
+    facts = channels.changes(changed({}, {"set": {"log": log}}), {"log": [{"n": [20]}]})
+    assert facts == {"set": {}, "grow": {"log": [{"n": [20]}]}}
 
 
 def test_changing_a_checkpoints_state_changes_no_other():

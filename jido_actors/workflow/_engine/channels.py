@@ -11,7 +11,6 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire.codec import CodecError, encode
 from jido_actors.errors import MergeConflictError, WorkflowError
 from jido_actors.errors._foreign import explained
-from jido_actors.workflow._engine.purity import only_reads
 from jido_actors.workflow._runs.run import Branch
 from jido_actors.workflow._runs.state import Facts, State, copy_of, value_of
 
@@ -26,15 +25,15 @@ class _Reducer:
     def __init__(self, key: str, reducer: Callable[[Any, Any], Any]) -> None:
         self._key = key
         self._reducer = reducer
-        self._argument = value_of if only_reads(reducer) else copy_of
-        # The types to which the reducer is known to add the update, so that it need not be called.
+        # For these types the reducer only appends, so the update is kept as a tail and it is never called.
         self.grows: tuple[type, ...] = next((_GROWS[each] for each in _GROWS if each is reducer), ())
 
     def fold(self, values: Sequence[Any]) -> Any:
+        """The reducer gets copies, since it may change its arguments."""
         try:
-            value = self._argument(values[0])
+            value = copy_of(values[0])
             for update in values[1:]:
-                value = self._reducer(value, self._argument(update))
+                value = self._reducer(value, copy_of(update))
         except Exception as fault:
             reraise_interruption(fault)
             what = f"the reducer of channel {self._key!r} failed"
@@ -43,12 +42,12 @@ class _Reducer:
 
 
 class Channels:
-    """A graph's reducers. With `compares_contents`, values are compared in depth, so as to store less."""
+    """A graph's reducers. If the run `is_stored`, more time goes into finding what is new, to store less."""
 
-    def __init__(self, reducers: Mapping[str, Callable[[Any, Any], Any]], compares_contents: bool) -> None:
+    def __init__(self, reducers: Mapping[str, Callable[[Any, Any], Any]], is_stored: bool) -> None:
         self.keys = frozenset(reducers)
         self._channels = {key: _Reducer(key, reducer) for key, reducer in reducers.items()}
-        self._compares_contents = compares_contents
+        self._is_stored = is_stored
 
     def changes(self, state: State, updates: Mapping[str, Any], in_branch: bool = False) -> Facts:
         """What one node's updates do to `state`."""
@@ -98,36 +97,39 @@ class Channels:
         self._replace(facts, state, key, channel.fold([current, *updates] if key in state else updates))
 
     def _replace(self, facts: Facts, state: State, key: str, value: Any) -> None:
-        old = state.get(key)
-        tail = (
-            self.addition(old.open(), value)
-            if type(old) is Shared and type(old.tail) is type(value)
-            else None
-        )
+        """Set `key`, or if `value` only extends the old value, record just the addition."""
+        old, tail = state.get(key), None
+        if type(old) is Shared and type(old.tail) is type(value):
+            # A reducer works on a copy, so identity cannot show what it has kept.
+            tail = addition(old.open(), value, by_contents=self._is_stored or key in self.keys)
         if tail is None:
             facts["set"][key] = value
         else:
             facts.setdefault("grow", {})[key] = tail
 
-    def addition(self, old: Any, new: Any) -> Any:
-        """What must be added to `old` to give exactly `new`, which has the same type, or `None`."""
-        kind = type(new)
-        if kind not in (dict, *_SEQUENCES) or len(new) < len(old):
+
+def addition(old: Any, new: Any, *, by_contents: bool) -> Any:
+    """What must be added to `old` to give exactly `new`, which has the same type, or `None`.
+
+    A part counts as kept if it is the same object, or with `by_contents`, if it has the same encoding.
+    """
+    kind = type(new)
+    if kind not in (dict, *_SEQUENCES) or len(new) < len(old):
+        return None
+    if kind is dict:
+        if not _starts_with(list(new), list(old), by_contents):
             return None
-        if kind is dict:
-            if not self._begins(list(old), list(new)):
-                return None
-            return {
-                key: value for key, value in new.items() if key not in old or self._differs(old[key], value)
-            }
-        begins = new.startswith(old) if kind in (str, bytes) else self._begins(old, new)
-        return new[len(old) :] if begins else None
+        return {
+            key: value
+            for key, value in new.items()
+            if key not in old or not (old[key] is value or (by_contents and _encode_alike(old[key], value)))
+        }
+    extends = new.startswith(old) if kind in (str, bytes) else _starts_with(new, old, by_contents)
+    return new[len(old) :] if extends else None
 
-    def _begins(self, old: Sequence[Any], new: Sequence[Any]) -> bool:
-        return all(map(operator.is_, old, new)) or not self._differs(old, new[: len(old)])
 
-    def _differs(self, old: Any, new: Any) -> bool:
-        return old is not new and not (self._compares_contents and _encode_alike(old, new))
+def _starts_with(new: Sequence[Any], old: Sequence[Any], by_contents: bool) -> bool:
+    return all(map(operator.is_, old, new)) or (by_contents and _encode_alike(old, new[: len(old)]))
 
 
 def same(left: Any, right: Any) -> bool:

@@ -14,7 +14,6 @@ from jido_actors.errors._foreign import explained
 from jido_actors.workflow._control import Directive, Emit, Send, Stop
 from jido_actors.workflow._engine.channels import Channels
 from jido_actors.workflow._engine.nodes import ActionNode, FunctionNode, declared_keys
-from jido_actors.workflow._engine.purity import only_reads
 from jido_actors.workflow._engine.replies import (
     as_updates,
     refuse_own_containers,
@@ -78,7 +77,7 @@ class CompiledGraph:
     def __init__(self, graph: GraphSpec, options: CompileOptions) -> None:
         self.name, self.version = graph.name, graph.version
         self.shape = _shape(graph)
-        self.channels = Channels(dict(graph.channels), compares_contents=options.saver is not None)
+        self.channels = Channels(dict(graph.channels), is_stored=options.saver is not None)
         attempts = options.max_attempts or (3 if options.failure_policy == "retry" else 1)
         self.nodes = {spec.name: CompiledNode(spec, attempts, self.channels.keys) for spec in graph.nodes}
         has_undo = any(node.undo for node in self.nodes.values())
@@ -87,14 +86,13 @@ class CompiledGraph:
         self._backoff = options.retry_backoff
         self._handlers: dict[type, Any] = {Emit: Emit, Stop: Stop, **(options.directives or {})}
         self._topology = Topology(graph.edges, graph.joins)
-        # Each source's edges, with the way that their guard or chooser fetches a value from the state.
-        self._edges: dict[str, list[tuple[Edge, Callable[[Any], Any]]]] = {}
+        self._edges: dict[str, list[Edge]] = {}  # By source.
         for edge in graph.edges:
-            is_reader = only_reads(edge.guard or edge.chooser)
-            self._edges.setdefault(edge.source, []).append((edge, value_of if is_reader else copy_of))
+            self._edges.setdefault(edge.source, []).append(edge)
+        # The next node of each source that has no choice to make.
         self.fixed_next = {
             source: edge.targets[0]
-            for source, [(edge, _), *_] in self._edges.items()
+            for source, [edge, *_] in self._edges.items()
             if edge.guard is None and edge.chooser is None and not edge.fans_out
         }
 
@@ -103,8 +101,8 @@ class CompiledGraph:
 
     def route(self, source: str, state: State) -> str | Facts:
         """The node after `source`, or the facts of a fork. Raises a `JidoError` if there is neither."""
-        for edge, fetch in self._edges[source]:
-            view = StateView(state, fetch)
+        for edge in self._edges[source]:
+            view = StateView(state, copy_of)
             try:
                 if edge.chooser is not None:
                     choice = edge.chooser(view)

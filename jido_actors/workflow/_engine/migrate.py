@@ -9,7 +9,7 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors.errors import RunConflictError
 from jido_actors.errors._foreign import explained
 from jido_actors.workflow._control import END, START
-from jido_actors.workflow._engine.channels import same
+from jido_actors.workflow._engine.channels import addition, same
 from jido_actors.workflow._engine.compiled import CompiledGraph
 from jido_actors.workflow._runs.journal import StoredRun
 from jido_actors.workflow._runs.run import Branch, Run
@@ -73,15 +73,15 @@ def _converted_branch(run: Run, graph: CompiledGraph, branch: Branch) -> tuple[A
         if is_untouched and key in branch.written and is_channel == (branch.written[key] is not None):
             written[key] = branch.written[key]
         elif key not in first or not same(value, first[key]):
-            written[key] = [_update_between(run, graph, key, first, value)] if is_channel else None
+            written[key] = [_update_between(run, key, first, value)] if is_channel else None
     return state, first, written
 
 
-def _update_between(run: Run, graph: CompiledGraph, key: str, first: Mapping[str, Any], value: Any) -> Any:
+def _update_between(run: Run, key: str, first: Mapping[str, Any], value: Any) -> Any:
     if key not in first:
         return value
-    addition = graph.channels.addition(first[key], value) if type(first[key]) is type(value) else None
-    if addition is None:
+    added = addition(first[key], value, by_contents=True) if type(first[key]) is type(value) else None
+    if added is None:
         text = f"has an unmerged branch, and migrate changes the channel {key!r} that the branch wrote to"
         raise conflict(run.run_id, "migrate", text)
-    return addition
+    return added

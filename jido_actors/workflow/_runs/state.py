@@ -6,13 +6,14 @@ values lie in it as they are, and the others in `Shared`. User code reads copies
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from jido_actors._action.isolation import isolate
 from jido_actors._action.shared import Shared, joined
 from jido_actors._wire.codec import CodecError, decode, encode
-from jido_actors.workflow._runs.wide import WideState
+from jido_actors.workflow._runs.wide import WideState, updated
 
 State = dict[str, Any] | WideState
 Facts = dict[str, Any]  # Of a change: "set" maps keys to values, and "grow" maps keys to what they gained.
@@ -21,7 +22,6 @@ SCALARS = frozenset({type(None), bool, int, float, complex})
 ATOMS = SCALARS | {str, bytes}
 _SHORT_TEXT = 256
 _FEW_ITEMS = 8
-_MANY_KEYS = 256
 _MOST_LINKS_ALIKE = 16
 
 
@@ -76,7 +76,7 @@ class StateView(Mapping[str, Any]):
 
 def changed(state: State, facts: Facts) -> State:
     """The state after a change."""
-    new = state.copy() if type(state) is dict else {}
+    new = {}
     if "set" in facts:
         for key, value in facts["set"].items():
             new[key] = value if type(value) in SCALARS or _is_small(value) else Shared(value)
@@ -84,13 +84,15 @@ def changed(state: State, facts: Facts) -> State:
         for key, tail in facts["grow"].items():
             base = state[key]
             new[key] = _grown(base if type(base) is Shared else Shared(base), tail)
-    if type(state) is not dict:
-        return state | new
-    return new if len(new) <= _MANY_KEYS else WideState() | new
+    return updated(state, new)
 
 
 def _grown(base: Shared, tail: Any) -> Shared:
-    """A reader pays for each link, so a row of links of about one size is joined, as digits carry."""
+    """`base` with `tail` added, as one more link in a chain.
+
+    Reading the value walks the chain. To keep it short, whenever enough links of about one size are in a
+    row they are joined into one, which may in turn complete a row of larger ones.
+    """
     while tail:
         row, link, small = [], base, len(tail) * _MOST_LINKS_ALIKE // 2
         while link.base is not None and len(link.tail) < small:
@@ -99,7 +101,8 @@ def _grown(base: Shared, tail: Any) -> Shared:
         if len(row) + 1 < _MOST_LINKS_ALIKE:
             return Shared(tail, base)
         for each in row:
-            each._whole = None  # An undo may keep the link, and no later one leads to it to clear this.
+            # Drop its cached value: an undo may keep this link alive, and nothing else would free that.
+            each._whole = None
         base, tail = link, joined([*(each.tail for each in reversed(row)), tail])
     return base
 
@@ -122,12 +125,20 @@ def copy_of(stored: Any) -> Any:
     kind = type(value)
     if kind in ATOMS:
         return value
-    if kind in (list, dict) and ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
+    # What cannot change need not be copied, so the commonest shapes share their numbers and text.
+    if kind in (list, dict, set) and ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
         return value.copy()
+    if kind is list and _is_flat_records(value):
+        return list(map(dict.copy, value))
     try:
         return decode(encode(value))  # Quicker than `isolate`, and it copies registered types too.
     except CodecError:
         return isolate(value)
+
+
+def _is_flat_records(items: list[Any]) -> bool:
+    fields = itertools.chain.from_iterable(map(dict.values, items))
+    return set(map(type, items)) == {dict} and ATOMS.issuperset(map(type, fields))
 
 
 def _is_small(value: Any) -> bool:

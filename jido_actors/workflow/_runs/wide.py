@@ -16,6 +16,7 @@ from jido_actors._action.shared import Shared
 
 Entries = dict[str, tuple[int, Any]]  # Each key's place in the state's order, and its value.
 
+_MOST_KEYS_IN_A_DICT = 256
 _HASH_BITS = 32
 _BITS_A_LEVEL = 3
 _MOST_ENTRIES = 32
@@ -52,7 +53,7 @@ class WideState(Mapping[str, Any]):
     def copy(self) -> dict[str, Any]:
         items: list[Any] = [None] * self._length
         pages = [self._root]
-        for page in map(self._open, pages):  # It grows meanwhile.
+        for page in map(self._open, pages):  # The loop also visits the pages that it appends.
             if type(page) is list:
                 pages += page
                 continue
@@ -72,8 +73,14 @@ class WideState(Mapping[str, Any]):
         return page.get(key)  # type: ignore[no-any-return]
 
 
+def updated(state: dict[str, Any] | WideState, values: dict[str, Any]) -> dict[str, Any] | WideState:
+    """`state | values`. A dict that has grown too large to copy at each step becomes a `WideState`."""
+    new = state | values
+    return WideState() | new if type(new) is dict and len(new) > _MOST_KEYS_IN_A_DICT else new
+
+
 def _received(root: Shared, length: int) -> WideState:
-    """In a worker, each opening of a page would unpickle it again."""
+    """The state in a worker. Open pages are cached, since each opening would unpickle the page again."""
     return WideState(root, length, functools.cache(operator.methodcaller("open")))
 
 
