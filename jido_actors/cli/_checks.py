@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import jido_actors as jido
 from jido_actors.cli import _trials as trials
-from jido_actors.cli._stage import PATIENCE, Stage, dies
+from jido_actors.cli._testbed import LONGEST_WAIT, Testbed, dies
 from jido_actors.errors import RunConflictError
 from jido_actors.workflow import SqliteSaver
 
@@ -23,7 +23,7 @@ class Broken(Exception):
 
 @dataclass(frozen=True)
 class Check:
-    run: Callable[[Stage], None]
+    run: Callable[[Testbed], None]
     guarantee: str
     advice: str  # For when it does not hold.
 
@@ -40,86 +40,86 @@ def _expect_failure(result: jido.Ok[object] | jido.Err, kind: str) -> None:
     _expect(result.error.details.get("reason", result.error.type) == kind, result.error.message)
 
 
-def _call(stage: Stage) -> None:
-    stage.supervise()
+def _call(testbed: Testbed) -> None:
+    testbed.supervise()
     _expect(jido.run(trials.process_id).unwrap() != os.getpid(), "the Action ran in the host")
     _expect_failure(jido.run(trials.wait, {"port": "no number"}), "validation_error")
 
 
-def _script(stage: Stage) -> None:
-    stage.supervise()
+def _script(testbed: Testbed) -> None:
+    testbed.supervise()
     result = jido.run(trials.like_a_script(), {"count": "21"})
     _expect(result == jido.Ok(42), result.error.message if isinstance(result, jido.Err) else repr(result))
 
 
-def _timeout(stage: Stage) -> None:
-    stage.supervise()
-    _expect_failure(jido.run(trials.wait_stubbornly, {"port": stage.port}, timeout=_TIMEOUT), "timeout")
-    _expect(dies(stage.arrival()), "the worker went on after its timeout")
+def _timeout(testbed: Testbed) -> None:
+    testbed.supervise()
+    _expect_failure(jido.run(trials.wait_stubbornly, {"port": testbed.port}, timeout=_TIMEOUT), "timeout")
+    _expect(dies(testbed.arrival()), "the worker went on after its timeout")
 
 
-def _crash(stage: Stage) -> None:
-    stage.supervise()
+def _crash(testbed: Testbed) -> None:
+    testbed.supervise()
     _expect_failure(jido.run(trials.crash), "worker_exit")
     jido.run(trials.process_id).unwrap()
 
 
-def _children(stage: Stage, as_daemon: bool = False) -> None:
-    stage.supervise()
-    handle = jido.run_async(trials.wait_with_child, {"port": stage.port, "as_daemon": as_daemon})
-    processes = [stage.arrival(), stage.arrival()]
+def _children(testbed: Testbed, as_daemon: bool = False) -> None:
+    testbed.supervise()
+    handle = jido.run_async(trials.wait_with_child, {"port": testbed.port, "as_daemon": as_daemon})
+    processes = [testbed.arrival(), testbed.arrival()]
     jido.cancel(handle)
     _expect(all(map(dies, processes)), "a process that the Action had started outlived the kill")
 
 
-def _daemons(stage: Stage) -> None:
-    _children(stage, as_daemon=True)
+def _daemons(testbed: Testbed) -> None:
+    _children(testbed, as_daemon=True)
 
 
-def _host_death(stage: Stage) -> None:
-    stage.supervise()  # If no worker can start, this says why.
-    host = stage.start_host(trials.host_a_call)
-    processes = [stage.arrival(), stage.arrival()]
+def _host_death(testbed: Testbed) -> None:
+    testbed.supervise()  # If no worker can start, this says why.
+    host = testbed.start_host(trials.host_a_call)
+    processes = [testbed.arrival(), testbed.arrival()]
     host.kill()
     _expect(all(map(dies, processes)), "a worker or its child outlived the host")
 
 
-def _grace(stage: Stage) -> None:
-    stage.supervise(grace=PATIENCE)
-    note = stage.folder / "tidied"
-    handle = jido.run_async(trials.wait_and_tidy, {"port": stage.port, "note": note})
-    stage.arrival()
+def _grace(testbed: Testbed) -> None:
+    testbed.supervise(grace=LONGEST_WAIT)
+    note = testbed.folder / "tidied"
+    handle = jido.run_async(trials.wait_and_tidy, {"port": testbed.port, "note": note})
+    testbed.arrival()
     jido.cancel(handle)
     _expect(note.exists(), "the Action's finally block did not run")
 
 
-def _memory_limit(stage: Stage) -> None:
-    stage.supervise(memory_limit=_MEMORY_LIMIT)
-    result = jido.run(trials.hold_memory, {"size": 2 * _MEMORY_LIMIT, "port": stage.port})
+def _memory_limit(testbed: Testbed) -> None:
+    testbed.supervise(memory_limit=_MEMORY_LIMIT)
+    result = jido.run(trials.hold_memory, {"size": 2 * _MEMORY_LIMIT, "port": testbed.port})
     _expect_failure(result, "memory_limit")
 
 
-def _sandbox(stage: Stage) -> None:
-    inside, outside = stage.folder / "inside", stage.folder / "outside"
+def _sandbox(testbed: Testbed) -> None:
+    inside, outside = testbed.folder / "inside", testbed.folder / "outside"
     for file in (inside, outside):
         file.write_text("text")
     os.environ[_VARIABLE] = "1"
-    stage.callback(os.environ.pop, _VARIABLE)
-    stage.supervise(sandbox=jido.Sandbox(read=[inside]))
+    testbed.callback(os.environ.pop, _VARIABLE)
+    testbed.supervise(sandbox=jido.Sandbox(read=[inside]))
     aims = {"inside": str(inside), "outside": str(outside), "variable": _VARIABLE}
-    breaches = jido.run(trials.breaches, aims | {"port": stage.port, "host": os.getpid()}).unwrap()
+    breaches = jido.run(trials.breaches, aims | {"port": testbed.port, "host": os.getpid()}).unwrap()
     _expect(not breaches, f"a sandboxed Action could {', '.join(breaches)}")
 
 
-def _sqlite(stage: Stage) -> None:
-    stage.supervise()
+def _sqlite(testbed: Testbed) -> None:
+    testbed.supervise()
     try:
         import sqlite3  # noqa: F401
     except ImportError:
         raise Broken("this Python was built without sqlite3") from None
-    host = stage.start_host(trials.host_a_workflow)
-    stage.arrival()
-    workflow = trials.two_steps(stage.enter_context(SqliteSaver(stage.folder / "runs.db")))
+    host = testbed.start_host(trials.host_a_workflow)
+    testbed.arrival()
+    workflow = trials.two_steps(testbed.enter_context(SqliteSaver(testbed.folder / "runs.db")))
     try:
         workflow.recover(trials.RUN_ID)
     except RunConflictError:

@@ -16,7 +16,7 @@ from jido_actors.cli import _options as options
 from jido_actors.cli._checks import CHECKS, Broken, Check
 from jido_actors.cli._exits import Exit
 from jido_actors.cli._output import Stdout
-from jido_actors.cli._stage import Stage
+from jido_actors.cli._testbed import Testbed
 from jido_actors.cli._values import one_line
 from jido_actors.errors import ConfigurationError, JidoError
 
@@ -67,8 +67,8 @@ def _python() -> str:
 
 def _try(name: str, check: Check) -> Finding:
     try:
-        with Stage() as stage:
-            check.run(stage)
+        with Testbed() as testbed:
+            check.run(testbed)
     except JidoError as error:
         is_refusal = isinstance(error, ConfigurationError) and "option" in error.details
         # If no worker starts, the check's own advice would mislead.

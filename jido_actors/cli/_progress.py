@@ -17,20 +17,22 @@ def progress() -> Iterator[None]:
     if not os.isatty(2) or os.environ.get("TERM") == "dumb":
         yield
         return
-    from jido_actors.cli._board import Board  # rich is slow to import, and a script has no use for it.
+    from jido_actors.cli._progress_table import (
+        ProgressTable,  # rich is slow to import, and a script has no use for it.
+    )
 
     with (
         open(os.dup(2), "w", errors="replace") as terminal,
-        Board(terminal) as board,
-        _relayed(board.on_output, terminal.fileno()),
-        telemetry.attach(board.on_event),
+        ProgressTable(terminal) as table,
+        _relayed(table.on_output, terminal.fileno()),
+        telemetry.attach(table.on_event),
     ):
         yield
 
 
 @contextlib.contextmanager
 def _relayed(show: Callable[[bytes], None], terminal: int) -> Iterator[None]:
-    """What workers wrote straight to the terminal would be drawn over, so it goes through the board."""
+    """What workers wrote straight to the terminal would be drawn over, so it goes through the table."""
     source, sink = os.pipe()
     is_over = threading.Event()
     relay = threading.Thread(target=_relay, args=(source, show, is_over), daemon=True)

@@ -46,7 +46,7 @@ class Checker:
         self._root = root
         self._origins = origins or {}
         self._positions: dict[str, int] = {}
-        # Of the field that is being read: the sources that it may use, and the components that it did.
+        # For the field that is being checked: the sources that it may use, and the components it refers to.
         self._sources: tuple[str, ...] = ()
         self._needs: dict[int, None] = {}
 

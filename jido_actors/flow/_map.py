@@ -1,4 +1,8 @@
-"""A running Map. An item costs a byte and a place in a list until it is admitted."""
+"""A running Map. An item costs a byte and a place in a list until it is admitted.
+
+Items start as single calls. After many quick ones in a row they go in batches, which double while they come
+back whole and shrink when they do not. Items that a batch did not start are put back, to be admitted again.
+"""
 
 from __future__ import annotations
 
@@ -40,8 +44,8 @@ class MapUnit(Unit):
         self._collects = self.node.component.on_error == "collect_errors"
         self._left: int = len(self._items)  # Items with no result.
         self._results: list[Any] = [None] * self._left
-        self._waiting = bytearray(b"\1") * self._left  # 1 for each item that is not admitted.
-        self._first = 0  # The first of those, or -1.
+        self._waiting = bytearray(b"\1") * self._left  # 1 for each item that is yet to be admitted.
+        self._first = 0  # The index of the first such item, or -1.
         self._quick = 0  # How many single calls in a row were quick.
         self._batch_size = 1
         self._series = Series()
@@ -75,7 +79,7 @@ class MapUnit(Unit):
     def on_batch(self, run: FlowRun, batch: Batch, outcomes: list[Outcome]) -> None:
         start = batch.key[1]
         sent = self._cuts.pop(batch, len(batch.input))
-        if sent and not outcomes:
+        if sent and not outcomes:  # Only a failure, here or in a worker, stops a batch before it starts.
             run.expect_failure()
         self._resize(len(batch.input), outcomes)
         self._put_back(run, start + len(outcomes), start + sent)

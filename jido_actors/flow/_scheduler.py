@@ -72,7 +72,7 @@ class Scheduler(Machine):
         self.tracing = False
         self.root = RootUnit(flow._import_uses)
         self.ready: OrderedDict[Unit, None] = OrderedDict()
-        self.chosen: deque[Piece] | None = None  # If not None, the only work that may be admitted.
+        self.chosen: deque[Piece] | None = None  # Step by step, the only work that may be admitted.
         self.failures: dict[Piece, JidoError] = {}
         self.outcome: Outcome | None = None
         self._input = input
@@ -80,7 +80,7 @@ class Scheduler(Machine):
         self._group = int.from_bytes(os.urandom(8)) >> 1 or 1
         self._is_yielding = False
         self._expects_failure = False  # True only while some call is running.
-        self.running: dict[Call, Piece] = {}  # Each call, and the identity that it was admitted for.
+        self.running: dict[Call, Piece] = {}  # Each call, and the work that it was made for.
         self._contexts: dict[Target, Mapping[str, Any]] = {}
         self._spans: dict[Span, None] = {}  # Those that are open, oldest first.
         self._commands: list[Command] = []
@@ -131,7 +131,7 @@ class Scheduler(Machine):
         return not (self.running or self._is_yielding) and self.outcome is None
 
     def sort_ready(self) -> None:
-        """Into the order of declaration, from an order that depends on which calls finished first."""
+        """Put ready work in the order of declaration. As it stands, it depends on which call ended first."""
         units = sorted(self.ready, key=lambda unit: [node.position for node in unit.lineage()])
         self.ready = OrderedDict.fromkeys(units)
 
@@ -201,7 +201,7 @@ class Scheduler(Machine):
         if not self.failures:
             self._commands += [Withdraw(call) for call in self.running if isinstance(call, Batch)]
         self.failures[unit, item] = error
-        if item is None and not isinstance(unit, FlowUnit):  # The others may have spans open inside theirs.
+        if item is None and not isinstance(unit, FlowUnit):  # `finish` closes the others, innermost first.
             self.close_span(unit.span, error)
 
     def finish(self, outcome: Outcome) -> None:

@@ -34,7 +34,7 @@ class SchemaCheck(Runnable):
         except InvalidInputError as error:
             details = {"flow": self.flow, "phase": f"flow_{self.side}", "errors": error.details.get("errors")}
             raise InvalidExecutionError(error.message, details) from None
-        # What the schema gave no type may still reach a `Decimal` parameter.
+        # A number that the schema left untyped keeps its exact digits, in case it reaches a `Decimal`.
         return with_exact_numbers(value) if Numeral.exists else value
 
 

@@ -69,8 +69,8 @@ class FlowFrame(Bindings):
     """One run of the root Flow or of a Subflow."""
 
     __slots__ = ("flow", "owner", "span", "waiting")
-    # A frame has its `owner` while its components run, and the owner has it as `child` before and after.
-    # With no cycle between them, the payloads are freed as soon as the run ends, however it ends.
+    # `owner` is set only while the frame's components run, and the owner's `child` only before and after.
+    # If both were set at once, the cycle would keep the run's values alive until the next collection.
     owner: FlowUnit
 
     def __init__(self, flow: CompiledFlow, span: Span | None) -> None:
@@ -126,6 +126,7 @@ class Unit:
             self.on_error(run, error_of(outcome), call.key[1])
 
     def call(self, run: FlowRun, target: Target, item: int | None = None, **labels: Any) -> Call:
+        """Resolve the target's input and issue the call. If the input cannot be resolved, the work fails."""
         call = Call(target.action, None, run.context_of(target), (self, item))
         if run.tracing:
             prefix = _CALL_PREFIXES.get(self.node.kind, "jido.flow.target")

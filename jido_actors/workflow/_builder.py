@@ -7,11 +7,17 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
 from jido_actors.workflow._graph.check import check
-from jido_actors.workflow._graph.spec import CompileOptions, Edge, GraphSpec, Join, NodeSpec
+from jido_actors.workflow._graph.spec import (
+    CompileOptions,
+    Edge,
+    GraphSpec,
+    Join,
+    NodeSpec,
+    Reducer,
+    StateFunction,
+)
 from jido_actors.workflow._workflow import Workflow
 from jido_actors.workflow.savers.base import Saver
-
-StateFunction = Callable[[Mapping[str, Any]], Any]
 
 
 class Graph:
@@ -31,7 +37,7 @@ class Graph:
     @property
     def version(self) -> int | str:
         """The version that its runs are stored under."""
-        return self._definition.version  # type: ignore[no-any-return]
+        return self._definition.version
 
     def add_node(
         self,
@@ -75,7 +81,7 @@ class Graph:
         self._definition.joins.append(Join(target, _names(branches), max_concurrency))
         return self
 
-    def add_channel(self, key: str, reducer: Callable[[Any, Any], Any]) -> Self:
+    def add_channel(self, key: str, reducer: Reducer) -> Self:
         """Make each update of `key` give `reducer(current, update)`, where it would replace the value."""
         self._definition.channels.append((key, reducer))
         return self

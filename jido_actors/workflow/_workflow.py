@@ -51,12 +51,12 @@ class Workflow:
     @property
     def version(self) -> int | str:
         """The graph's version."""
-        return self._graph.version  # type: ignore[no-any-return]
+        return self._graph.version
 
     @property
     def saver(self) -> Saver | None:
         """Where its runs are stored, if anywhere."""
-        return self._options.saver  # type: ignore[no-any-return]
+        return self._options.saver
 
     def invoke(
         self,

@@ -12,7 +12,7 @@ from jido_actors._wire.codec._faults import Refusal, Unavailable, require
 from jido_actors._wire.codec._format import Column, Parts, Tag
 from jido_actors._wire.codec._protocols import Reading, Writing
 
-# No objects, so no pointers, and none of the rest of NumPy's little language.
+# Only plain dtypes. One that holds objects would let the data choose pointers.
 _SIMPLE_DTYPE = re.compile(r"[<>|]([qQ]|[biufcSUV][1-9]\d{0,9}|[mM]8(\[([1-9]\d{0,9})?[a-zA-Z]{1,2}\])?)")
 _MAX_DTYPE_DEPTH = 16
 _MAX_DIMENSIONS = 64

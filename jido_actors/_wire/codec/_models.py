@@ -13,7 +13,7 @@ from jido_actors._wire.codec._names import reference
 from jido_actors._wire.codec._protocols import Reading
 from jido_actors._wire.codec._records import (
     by_name,
-    gained,
+    missing_field,
     other_attributes,
     restore_attributes,
     set_all,
@@ -101,7 +101,7 @@ def _fitted(cls: Any, policy: str | None, data: dict[str, Any]) -> tuple[dict[st
         if name in data:
             state[name] = data.pop(name)
         elif field.is_required():
-            raise gained(cls, name)
+            raise missing_field(cls, name)
         else:
             state[name] = field.get_default(call_default_factory=True, validated_data=state)
     if data and policy == "forbid":

@@ -31,7 +31,7 @@ class Trail:
 
 
 class Writing(Protocol):
-    """A value is being written. `Writer` explains each member."""
+    """A value is being written. `Writer` provides this."""
 
     plain: bool
     trail: Trail | None
@@ -44,7 +44,7 @@ class Writing(Protocol):
 
 
 class Reading(Protocol):
-    """A value is being read. `Reader` explains each member."""
+    """A value is being read. `Reader` provides this."""
 
     unknown: Unknown
     inert: bool

@@ -67,9 +67,9 @@ class Reader:
     """Runs one program."""
 
     degraded = False  # Whether plain data has stood in for a class.
-    has_long_integers = False
-    key_hazards = 0  # Those of the first column of the node being built.
-    errors = 0  # How many errors this is within. Within one, nothing fails for want of a class.
+    has_long_integers = False  # Whether any has been read. They are slow to compare with a `Decimal`.
+    key_hazards = 0  # What could make the keys being built slow to compare. See `_hashing`.
+    errors = 0  # How deep in nested errors this is. In an error, a missing class is no failure.
     _guard: FloodGuard | None = None
 
     def __init__(self, blobs: Sequence[io.BytesIO], unknown: Unknown, *, inert: bool = False) -> None:

@@ -64,7 +64,7 @@ def by_name(names: Any, columns: list[Column], more: int) -> dict[str, Column]:
     return dict(zip(names, columns, strict=False))
 
 
-def gained(cls: type, name: str) -> Unavailable:
+def missing_field(cls: type, name: str) -> Unavailable:
     return Unavailable(type_name(cls), f"the data lacks its field {name!r}. Give that field a default")
 
 
@@ -92,7 +92,7 @@ def build_named_tuples(reader: Reading, columns: list[Column], reference: Any, n
     for name in cls._fields:
         if name not in stored:
             if name not in cls._field_defaults:
-                raise gained(cls, name)
+                raise missing_field(cls, name)
             stored[name] = [cls._field_defaults[name]] * len(others)
     rows = _tuples([stored[name] for name in cls._fields], len(others))
     instances = list(map(tuple.__new__, repeat(cls), rows))
@@ -196,7 +196,7 @@ def build_dataclasses(
     for name in layout.names:
         if name not in stored and not (name in unset and name in layout.may_be_unset):
             if name not in layout.defaults:
-                raise gained(cls, name)
+                raise missing_field(cls, name)
             stored[name] = [layout.defaults[name]() for _ in others]
     instances = list(map(object.__new__, repeat(cls, len(others))))
     for name, slot in layout.slots.items():

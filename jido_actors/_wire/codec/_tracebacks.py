@@ -11,7 +11,7 @@ from jido_actors.errors._base import WorkerTraceback
 MAX_TRACEBACK = 32 * 1024
 _MAX_PIECE = 8 * 1024
 _MAX_LINKS = 64
-# What stands between a worker and the user's function.
+# Frames in these folders lie between a worker and the user's function, and are left out.
 _PLUMBING = (
     os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,
     os.path.join(os.path.dirname(traceback.__file__), "asyncio", ""),

@@ -27,8 +27,8 @@ from jido_actors._wire.codec._protocols import Trail
 from jido_actors._wire.codec._records import Uneven
 
 _SMALL = 512  # Up to this many values, bare msgpack is faster than columns.
-_LONG = 32
-_UNWATCHED = 1 << 24
+_LONG = 32  # From this many values, a column counts as long.
+_UNCHECKED = 1 << 24  # Up to this many values are written before cycles are looked for.
 _START = bytes([PROGRAM])
 _all_atoms = ATOMS.issuperset
 
@@ -61,8 +61,8 @@ class Writer:
 
     def __init__(self, blobs: list[Any] | None, plain: bool, trail: Trail | None = None) -> None:
         self._blobs = blobs
-        self.plain = plain
-        self.trail = trail  # Set within an error.
+        self.plain = plain  # Whether the application's classes are written as plain data.
+        self.trail = trail  # Set while the inside of an error is being written.
         self._audited = True
         self._count = self._copies = self._depth = 0
         self._seen: set[int] = set()
@@ -100,8 +100,8 @@ class Writer:
     def expect(self, column: Column, count: int, widest: int) -> None:
         """Called before `count` values are gathered from `column`. A cycle multiplies them without end."""
         self._count += count
-        # Honest data is seldom both large and deep, so the deeper it is, the sooner it is watched.
-        limit = _UNWATCHED >> min((self._depth - 8) // 2, 10) if self._depth > 8 else _UNWATCHED
+        # Ordinary data is seldom both large and deep, so the deeper it is, the sooner a cycle is looked for.
+        limit = _UNCHECKED >> min((self._depth - 8) // 2, 10) if self._depth > 8 else _UNCHECKED
         if self._count > limit and not self._audited:
             if_all_new = len(self._seen) + len(column)
             self._seen.update(map(id, column))
@@ -161,7 +161,7 @@ class Writer:
                 return rows, may_scan
             if may_scan and len(column) >= _LONG and (dict in classes or len(classes) > 1):
                 # Columns gain nothing on irregular data. One try, so that no level is scanned over and over.
-                if self._is_native(column, _UNWATCHED - self._count):
+                if self._is_native(column, _UNCHECKED - self._count):
                     return None, may_scan
                 may_scan = False
         if len(classes) > 1 or bytes in classes or (1 < len(column) < FEW and classes <= NATIVE):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jido_actors._action.shared import Shared, joined
@@ -11,6 +11,7 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire.codec import CodecError, encode
 from jido_actors.errors import MergeConflictError, WorkflowError
 from jido_actors.errors._foreign import explained
+from jido_actors.workflow._graph.spec import Reducer
 from jido_actors.workflow._runs.run import Branch
 from jido_actors.workflow._runs.state import Facts, State, copy_of, value_of
 
@@ -21,8 +22,8 @@ _GROWS = {
 }
 
 
-class _Reducer:
-    def __init__(self, key: str, reducer: Callable[[Any, Any], Any]) -> None:
+class _StateChannel:
+    def __init__(self, key: str, reducer: Reducer) -> None:
         self._key = key
         self._reducer = reducer
         # For these types the reducer only appends, so the update is kept as a tail and it is never called.
@@ -44,9 +45,9 @@ class _Reducer:
 class Channels:
     """A graph's reducers. If the run `is_stored`, more time goes into finding what is new, to store less."""
 
-    def __init__(self, reducers: Mapping[str, Callable[[Any, Any], Any]], is_stored: bool) -> None:
+    def __init__(self, reducers: Mapping[str, Reducer], is_stored: bool) -> None:
         self.keys = frozenset(reducers)
-        self._channels = {key: _Reducer(key, reducer) for key, reducer in reducers.items()}
+        self._channels = {key: _StateChannel(key, reducer) for key, reducer in reducers.items()}
         self._is_stored = is_stored
 
     def changes(self, state: State, updates: Mapping[str, Any], in_branch: bool = False) -> Facts:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from jido_actors._machine import Command
 from jido_actors.workflow._runs.journal import Write
 from jido_actors.workflow._runs.run import Branch
 
@@ -22,10 +23,13 @@ class CallHandler:
     """Call a directive's handler. It is answered by `on_dispatched`."""
 
     handler: Callable[..., Any]
-    directive: Any
+    directive: object
     idempotency_key: str
     branch: Branch
 
 
 class ReadVisits:
     """Read the visits from before the run's snapshot. It is answered by `on_visits_read`."""
+
+
+WalkerCommand = Command | Store | CallHandler | ReadVisits

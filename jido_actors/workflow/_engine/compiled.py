@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jido_actors._action.targets import innermost
@@ -29,7 +29,7 @@ class CompiledNode:
         self.name = spec.name
         self.timeout = None if spec.timeout == math.inf else spec.timeout
         self.max_attempts = spec.max_attempts or attempts
-        self.whole = spec.runs_whole
+        self.whole = spec.runs_whole  # It may be a Flow, so it is run as `jido.run` would run it.
         self.target: Any = spec.node
         if spec.is_action and not self.whole:
             self.target = ActionNode(spec.name, spec.function, spec.output, channels, spec.input)
@@ -82,7 +82,7 @@ class CompiledGraph:
         self.nodes = {spec.name: CompiledNode(spec, attempts, self.channels.keys) for spec in graph.nodes}
         has_undo = any(node.undo for node in self.nodes.values())
         self.policy = options.failure_policy or ("compensate" if has_undo else "halt")
-        self.migrate: Callable[[Any, dict[str, Any]], Any] | None = options.migrate
+        self.migrate = options.migrate
         self._backoff = options.retry_backoff
         self._handlers: dict[type, Any] = {Emit: Emit, Stop: Stop, **(options.directives or {})}
         self._topology = Topology(graph.edges, graph.joins)
@@ -134,7 +134,7 @@ class CompiledGraph:
                 raise no_handler(each)
         return found
 
-    def _fork(self, edge: Edge, choices: Any, state: State, view: StateView) -> Facts:
+    def _fork(self, edge: Edge, choices: Iterable[object], state: State, view: StateView) -> Facts:
         branches, candidates = [], {name: name for name in edge.targets}
         for choice in choices:
             name, updates = (choice.name, choice.updates) if isinstance(choice, Send) else (choice, {})

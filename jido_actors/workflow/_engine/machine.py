@@ -13,7 +13,7 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Answer, Call, Close, Command, Finish, Machine, Mark, Open, Report, Timer
 from jido_actors.errors import ActionExecutionError, JidoError, RunTimeoutError, SaverError, WorkflowError
 from jido_actors.errors._foreign import explained
-from jido_actors.workflow._engine.commands import CallHandler, ReadVisits, Store
+from jido_actors.workflow._engine.commands import CallHandler, ReadVisits, Store, WalkerCommand
 from jido_actors.workflow._engine.walker import Walker
 from jido_actors.workflow._graph.spec import context_parameter
 from jido_actors.workflow._results import RunResult
@@ -72,10 +72,10 @@ class RunMachine(Machine):
     def failure(self, error: JidoError) -> RunResult:
         return self._walker.abandoned(error)
 
-    def _carry_out(self, commands: list[Any]) -> Sequence[Command]:
+    def _carry_out(self, commands: list[WalkerCommand]) -> Sequence[Command]:
         """Perform the walker's own commands, and return the others."""
         if _OWN_COMMANDS.isdisjoint(map(type, commands)):
-            return commands
+            return commands  # type: ignore[return-value]
         others: list[Command] = []
         queue = deque(commands)
         try:
@@ -88,13 +88,13 @@ class RunMachine(Machine):
                 elif type(command) is ReadVisits:
                     queue += self._walker.on_visits_read(self._read_visits())
                 else:
-                    others.append(command)
+                    others.append(command)  # type: ignore[arg-type]
         except JidoError as error:
-            # No node starts now, but what was already said still counts, and spans that ended are closed.
-            said = [each for each in others if type(each) not in (Call, Open) or _opens_run(each)]
-            ended = [each for each in queue if _opens_run(each) or _closes_node(each)]
+            # The saver failed, so no node may start. Messages and events that were due still go out.
+            due = [each for each in others if type(each) not in (Call, Open) or _opens_run(each)]
+            ended: list[Any] = [each for each in queue if _opens_run(each) or _closes_node(each)]
             unsent = [each for each in (*others, *queue) if type(each) is Call]
-            return [*said, *ended, *self._walker.abandon(error, unsent)]
+            return [*due, *ended, *self._walker.abandon(error, unsent)]
         return others
 
     def _store(self, command: Store) -> None:

@@ -48,7 +48,7 @@ def migration(run: Run, graph: CompiledGraph) -> Facts | None:
     }
 
 
-def converted(run_id: str, graph: CompiledGraph, version: Any, state: State) -> dict[str, Any]:
+def converted(run_id: str, graph: CompiledGraph, version: int | str, state: State) -> dict[str, Any]:
     what = f"migrate could not convert run {run_id} from version {version!r}"
     try:
         if graph.migrate is None:

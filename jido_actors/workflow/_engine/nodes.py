@@ -39,7 +39,7 @@ class _Attempt:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.asked = 0
+        self.asked = 0  # How many calls of `interrupt` have been given their stored answers.
         self.question: tuple[str, Any] | None = None
 
 
@@ -137,7 +137,7 @@ class FunctionNode(Action[..., Any]):
                 return PAUSE, _without_views(returned.value)
         is_view = returned is view and self.output is None
         returned = view.copy() if is_view else returned
-        if view.fetched:  # Before the output is checked, since that copies it.
+        if view.fetched:  # This goes by identity, so it must come before validation copies the output.
             refuse_own_containers(self.name, returned, self.output, view.fetched, self._channels)
         updates = as_updates(self.name, self._checked(returned), self.output)
         if is_view:
@@ -181,7 +181,7 @@ class ActionNode(FunctionNode):
         return action.schema.call(functools.partial(self._call_noting_copies, view), input, context)
 
     def _call_noting_copies(self, view: StateView, /, *positional: Any, **named: Any) -> Any:
-        """Checking the input copied it, and it is the copies that the Action could hand back."""
+        """Validation copies the input. Note the copies, to tell if the Action returns one to its channel."""
         action = self.action
         given = dict(zip(self._keys or (), positional, strict=False)) | named
         if action.input is not None:

@@ -49,7 +49,7 @@ class RunOpener:
         walker = Walker(graph, run, journal, self.context, self.run_timeout)
         if self.saver is None or journal is None:
             return RunMachine(walker, None, None)
-        if START in graph.fixed_next:  # This spares a commit.
+        if START in graph.fixed_next:  # Naming the first node in the first record saves a write.
             run.root.next = graph.fixed_next[START]
             journal.route(run.root)
         return RunMachine(walker, self.saver, ask_saver(self.saver.create, run_id, journal.take("running")))

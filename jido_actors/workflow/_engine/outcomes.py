@@ -58,7 +58,7 @@ def naming_node(error: JidoError, node: str) -> JidoError:
 
 
 def result_of(run: Run, error: JidoError | None = None, running: Iterable[Branch] = ()) -> RunResult:
-    """With `error`, that of a call that ends from outside and kills the `running` branches' nodes."""
+    """The run's result. `error` ends the call from outside, and kills the `running` branches' nodes."""
     state = values_of(run.root.state)
     if error := error or run.error:
         in_doubt = run.in_doubt() + [each.next for each in running if each.next and not each.in_doubt]
@@ -80,10 +80,11 @@ def missed_join(branch: Branch) -> RoutingError:
 
 
 def _without_copies(node: str, updates: dict[str, Any], state: State, channels: Channels) -> dict[str, Any]:
-    """What a node only copied from the `state` that it was given, it left alone."""
+    """The updates without the keys that a node merely copied from `state`, as `{**state, "n": 1}` does."""
     copied = {key for key, new in updates.items() if key in state and identical(value_of(state[key]), new)}
     if all(key in channels.keys and type(updates[key]) in SCALARS for key in copied):
-        return updates  # Nothing shows a copy: a number may well equal its channel, as in 1 + 1.
+        # These are real updates: a node may well add 1 to a channel that holds 1.
+        return updates
     for key in sorted(copied):
         if channels.would_double(key, updates[key]):
             raise handed_back(node, key, updates[key])

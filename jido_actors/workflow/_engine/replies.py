@@ -36,6 +36,7 @@ def as_updates(node: str, value: Any, output: str | None) -> dict[str, Any]:
 def refuse_own_containers(
     node: str, returned: Any, output: str | None, read: Mapping[str, Any], channels: frozenset[str]
 ) -> None:
+    """Raise if a channel's update is the very container that the node `read` from that channel."""
     if channels.isdisjoint(read) or not (output or isinstance(returned, Mapping) or is_model(returned)):
         return
     updates = as_updates(node, returned, output)

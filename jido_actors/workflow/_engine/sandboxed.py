@@ -105,7 +105,7 @@ class NodeTerms(Terms):
             except InvalidInputError:
                 if key is not None or updates:
                     raise
-                value = as_declared(node.action, None)  # That is sent as no updates.
+                value = as_declared(node.action, None)  # An Action's `None` arrives as no updates.
         return as_updates(node.name, value, key)
 
 

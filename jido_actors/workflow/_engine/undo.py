@@ -25,7 +25,10 @@ def undos_left(run: Run, graph: CompiledGraph) -> list[Visit]:
 
 
 def state_for_undo(run: Run, graph: CompiledGraph, visit: Visit) -> State:
-    """The state as the visit left it, with later keys, and undos' changes to keys that it did not write."""
+    """What an undo sees: the state as its visit left it.
+
+    Keys that were added later are there too. So are earlier undos' changes, except to keys that it wrote.
+    """
     then, now = visit.state, run.root.state
     if visit.version != graph.version:
         then = changed({}, {"set": converted(run.run_id, graph, visit.version, then)})

@@ -1,7 +1,11 @@
 """The walker: it takes events, moves a `Run` through its graph, and returns commands. It does no I/O.
 
-A branch is always in one of three places: `_ready`, `_busy` with one command, or at rest. When nothing is
+A branch is always in one of three places: `_ready` to move, `_busy` waiting for the answer to one command,
+or at rest (it has reached its goal, paused or failed, or waits for a slot in its fan-out). When nothing is
 ready or busy, the run settles: it starts the next undo, or it finishes.
+
+A visit is one branch's stay at one node, with all its attempts. Undos are run by a branch of their own,
+`run.undoer`, one at a time.
 """
 
 from __future__ import annotations
@@ -13,11 +17,11 @@ from typing import Any
 
 from jido_actors._action.results import Err, Ok
 from jido_actors._loop.interrupts import reraise_interruption
-from jido_actors._machine import Answer, Call, Close, Deadline, Finish, Open, Post, Timer
+from jido_actors._machine import Answer, Call, Close, Command, Deadline, Finish, Open, Post, Timer
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, JidoError, RunTimeoutError, WorkflowError
 from jido_actors.workflow._control import END, Emit, Interrupt, Stop
-from jido_actors.workflow._engine.commands import CallHandler, ReadVisits, Store
+from jido_actors.workflow._engine.commands import CallHandler, ReadVisits, Store, WalkerCommand
 from jido_actors.workflow._engine.compiled import CompiledGraph, CompiledNode, no_handler
 from jido_actors.workflow._engine.outcomes import (
     as_jido_error,
@@ -30,7 +34,7 @@ from jido_actors.workflow._engine.outcomes import (
 )
 from jido_actors.workflow._engine.spans import Spans
 from jido_actors.workflow._engine.undo import state_for_undo, undos_left
-from jido_actors.workflow._results import RunResult
+from jido_actors.workflow._results import Failed, RunResult
 from jido_actors.workflow._runs.journal import Journal
 from jido_actors.workflow._runs.run import Branch, Run, Visit
 from jido_actors.workflow._runs.state import Facts
@@ -38,12 +42,16 @@ from jido_actors.workflow._runs.state import Facts
 
 @dataclass(slots=True)
 class _FanOut:
-    waiting: deque[Branch]
-    active: int
+    waiting: deque[Branch]  # Branches that have no slot yet.
+    active: int  # How many slots are taken.
 
 
 class Walker:
-    """Walks one run for one call. `visits_missing` says that the run was restored from a snapshot."""
+    """Walks one run for one call.
+
+    `visits_missing` says that the run was restored from a snapshot, which leaves out the earlier visits.
+    They are read only if they have to be undone.
+    """
 
     def __init__(
         self,
@@ -63,16 +71,16 @@ class Walker:
         self._visits_missing = visits_missing
         self._apply = run.apply if journal is None else journal.apply
         self._spans: Spans | None = None
-        self._out: list[Any] = []
+        self._out: list[WalkerCommand] = []  # What the current event will return.
         self._ready: deque[Branch] = deque()
         self._busy: dict[Branch, Call | Timer | CallHandler | ReadVisits] = {}
         self._fans: dict[Branch, _FanOut] = {}
         self._undos: list[Visit] | None = None  # Those left, once undoing has begun. The last is next.
-        self._is_timed = run_timeout is not None
-        self._expired = False
+        self._is_timed = run_timeout is not None  # Whether the deadline for the nodes is still set.
+        self._expired = False  # The deadline has passed, so no call may start.
         self._status: str | None = None  # Set at the finish.
 
-    def start(self, tracing: bool, resumed: bool) -> list[Any]:
+    def start(self, tracing: bool, resumed: bool) -> list[WalkerCommand]:
         if tracing:
             self._spans = Spans(self.run, resumed)
             self._out.append(Open(self._spans.run))
@@ -82,7 +90,7 @@ class Walker:
         self._out.append(Deadline(self._run_timeout))
         return self._commands()
 
-    def on_result(self, answer: Answer) -> list[Any]:
+    def on_result(self, answer: Answer) -> list[WalkerCommand]:
         call, outcome = answer.call, answer.outcome
         branch, node = call.key
         del self._busy[branch]
@@ -98,16 +106,17 @@ class Walker:
                 self._attempt_failed(branch, node, error, in_doubt=may_have_acted(answer, error))
         return self._commands()
 
-    def on_timer(self, timer: Timer) -> list[Any]:
+    def on_timer(self, timer: Timer) -> list[WalkerCommand]:
         branch, was_posting = timer.key
-        if self._busy.get(branch) is not timer:  # The deadline came first.
+        if self._busy.get(branch) is not timer:  # The deadline has already ended this wait.
             return []
         if was_posting:
             return self.on_dispatched(branch, None)
         self._wake(branch)
-        return self._commands(must_store=True)  # The claim may have been lost during the wait.
+        # Another host may have taken the run over during the wait. A write finds that out before a retry.
+        return self._commands(must_store=True)
 
-    def on_dispatched(self, branch: Branch, error: JidoError | None) -> list[Any]:
+    def on_dispatched(self, branch: Branch, error: JidoError | None) -> list[WalkerCommand]:
         if error is None:
             self._mark_dispatched(branch, {})
             self._wake(branch)
@@ -116,13 +125,13 @@ class Walker:
             self._attempt_failed(branch, self._compiled.nodes.get(branch.node), error)
         return self._commands()
 
-    def on_visits_read(self, visits: list[Visit]) -> list[Any]:
+    def on_visits_read(self, visits: list[Visit]) -> list[WalkerCommand]:
         self.run.visits[:0] = visits
         self._visits_missing = False
         del self._busy[self.run.undoer]
         return self._commands()
 
-    def on_deadline(self) -> list[Any]:
+    def on_deadline(self) -> list[WalkerCommand]:
         self._expired = True
         for branch in [branch for branch, work in self._busy.items() if isinstance(work, Timer)]:
             self._wake(branch)
@@ -132,17 +141,19 @@ class Walker:
             )
         return self._commands()
 
-    def abandon(self, error: JidoError, unsent: Iterable[Call] = ()) -> list[Any]:
+    def abandon(self, error: JidoError, unsent: Iterable[Call] = ()) -> list[Command]:
         """End the call, and leave the run as it was last stored."""
         for call in unsent:
             self._busy.pop(call.key[0], None)
         return self._closing(self.abandoned(error))
 
     def abandoned(self, error: JidoError) -> RunResult:
+        """The result of a call that is ended from outside. Any thread may ask, so this only reads."""
         calls = [work for branch, work in list(self._busy.items()) if branch is not self.run.undoer]
         return result_of(self.run, error, running=[each.key[0] for each in calls if isinstance(each, Call)])
 
-    def _commands(self, must_store: bool = False) -> list[Any]:
+    def _commands(self, must_store: bool = False) -> list[WalkerCommand]:
+        """Move every branch as far as it can go, and return the commands, with any `Store` first."""
         while self._ready or not (self._busy or self._status):
             if self._ready:
                 self._advance(self._ready.popleft())
@@ -155,7 +166,7 @@ class Walker:
 
     def _wake(self, branch: Branch) -> None:
         self._busy.pop(branch, None)
-        if branch is not self.run.undoer:  # That one moves when the run settles.
+        if branch is not self.run.undoer:  # `_settle` moves the undoer.
             self._ready.append(branch)
 
     def _advance(self, branch: Branch) -> None:
@@ -278,6 +289,7 @@ class Walker:
             self._mark_undone({"error": error})
 
     def _in_visits(self) -> list[str]:
+        """The branches in the middle of a visit. When the run halts, they may finish it."""
         return [branch.path for branch in self._busy if not branch.directives]
 
     def _dispatch(self, branch: Branch) -> None:
@@ -290,7 +302,8 @@ class Walker:
             self._wake(branch)
         elif handler is Emit:
             self._out.append(Post(directive.message))
-            self._wait(branch, 0.0, is_posting=True)  # So that it is marked only after it is posted.
+            # It is recorded as sent on a later event. Recorded now, a crash could lose the message.
+            self._wait(branch, 0.0, is_posting=True)
         else:
             key = f"{self.run.key(branch)}-d{len(branch.directives)}"
             self._busy[branch] = dispatch = CallHandler(handler, directive, key, branch)
@@ -334,9 +347,11 @@ class Walker:
         return self._free_slot(parent)
 
     def _settle(self) -> None:
+        """No branch can move: finish the run, or take the next step in undoing it."""
         run = self.run
         if run.error is None:
-            if run.stopped and run.root.children is not None:  # It came after these branches had paused.
+            if run.stopped and run.root.children is not None:
+                # The `Stop` came after these branches had paused, so they are still to be merged.
                 return self._wake(run.root)
             return self._finish("paused" if run.pending() else "completed")
         if not (self._compiled.policy == "compensate" or run.aborted or run.undone):
@@ -347,7 +362,8 @@ class Walker:
         if self._undos is None:
             undos = undos_left(run, self._compiled)
             if undos and self._is_timed and not self._expired:
-                # If the first deadline has just passed, hear of it now, and not as if it were the second.
+                # Undos get a deadline of their own. Clear the nodes' deadline and wait one event first, or
+                # one that has just passed would arrive late, and be taken for the undos'.
                 self._is_timed = False
                 self._out.append(Deadline(None))
                 return self._wait(run.undoer, 0.0)
@@ -381,13 +397,14 @@ class Walker:
 
     def _finish(self, status: str) -> None:
         self._status = status
-        result: Any = result_of(self.run)
-        if status == "running":
+        result = result_of(self.run)
+        if status == "running":  # The undos ran out of time.
+            assert isinstance(result, Failed)
             left = [visit.node for visit in reversed(self._undos or [])]
             result.compensation_errors.append(self._timeout_error().with_details(not_undone=left))
         self._out += self._closing(result)
 
-    def _closing(self, result: RunResult) -> list[Any]:
+    def _closing(self, result: RunResult) -> list[Command]:
         return [Finish(result)] if self._spans is None else [self._spans.close_run(result), Finish(result)]
 
     def _timeout_error(self) -> JidoError:

@@ -1,9 +1,9 @@
-"""What was added to a graph, as it was given."""
+"""What was added to a graph, as it was given. Until `check` has passed it, any field may hold anything."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,17 +13,21 @@ from jido_actors._action.hints import signature_of
 from jido_actors._action.targets import Instruction, innermost
 from jido_actors.flow import Flow
 from jido_actors.workflow._control import END
+from jido_actors.workflow.savers.base import Saver
+
+StateFunction = Callable[[Mapping[str, Any]], Any]
+Reducer = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
 class NodeSpec:
     name: str
     node: Any
-    compensate: Any
+    compensate: Callable[..., Any] | None
     timeout: float | None
     max_attempts: int | None
     retry_on: Any
-    input: Any
+    input: StateFunction | None
     output: str | None
 
     @property
@@ -50,7 +54,7 @@ class Edge:
     source: str
     targets: tuple[str, ...]  # With a chooser, its candidates.
     fans_out: bool = False
-    guard: Any = None
+    guard: StateFunction | None = None
     chooser: Any = None
 
 
@@ -64,11 +68,11 @@ class Join:
 @dataclass
 class GraphSpec:
     name: str
-    version: Any
+    version: int | str
     nodes: list[NodeSpec] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)
     joins: list[Join] = field(default_factory=list)
-    channels: list[tuple[str, Any]] = field(default_factory=list)
+    channels: list[tuple[str, Reducer]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,10 @@ class CompileOptions:
     failure_policy: str | None
     max_attempts: int | None
     retry_backoff: float
-    saver: Any
+    saver: Saver | None
     supervisor: Any
-    directives: Any
-    migrate: Any
+    directives: Mapping[type, Callable[..., Any]] | None
+    migrate: Callable[[Any, dict[str, Any]], Mapping[str, Any]] | None
 
 
 class Topology:

@@ -54,9 +54,10 @@ class RunInfo:
         self._read = read
 
     @property
-    def version(self) -> Any:
+    def version(self) -> int | str:
         """The version of the graph that the run belongs to."""
-        return json.loads(self._summary.version)
+        version: int | str = json.loads(self._summary.version)
+        return version
 
     @functools.cached_property
     def pending(self) -> list[Pending]:

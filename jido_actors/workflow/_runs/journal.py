@@ -108,7 +108,7 @@ class Journal:
         self._size += len(data)
 
     def route(self, branch: Branch) -> None:
-        """Store the branch's next node, at no cost if it can ride on the record before it."""
+        """Store the branch's next node: in its unwritten record if it has one, or else in a new record."""
         if not self.unwritten or self.unwritten[-1].branch != branch.path:
             self.apply("route", branch, {})
         self.unwritten[-1].next = branch.next

@@ -48,7 +48,7 @@ class Branch:
     node: str = START  # Of its latest checkpoint.
     next: str | None = None  # None until it is routed.
     parent_step: int | None = None
-    first_state: State = field(default_factory=dict)
+    first_state: State = field(default_factory=dict)  # As at the fork. A migration compares with it.
     # The keys that it changed: for a channel each update in order, and for any other key None.
     written: dict[str, list[Any] | None] = field(default_factory=dict)
     children: list[Branch] | None = None  # While it is fanned out, `next` is the join.
@@ -56,7 +56,7 @@ class Branch:
     directives: list[Any] = field(default_factory=list)  # Not yet dispatched, last first.
     # The rest belongs to the visit at `next`.
     visit: int = 0  # The step that the visit began at. A migration moves `step` and leaves this.
-    attempts: int = 0  # That failed.
+    attempts: int = 0  # How many have failed.
     answers: tuple[Any, ...] = ()
     question: Pending | None = None
     in_doubt: bool = False  # An attempt was killed or crashed.
@@ -74,7 +74,7 @@ class Visit:
     branch: str
     state: State  # As the visit left it.
     wrote: frozenset[str]
-    version: Any
+    version: int | str
     had_undo: bool
     outcome: str = "completed"
 
@@ -85,22 +85,23 @@ class Run:
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
         self.graph = ""
-        self.version: Any = None
+        self.version: int | str = 0  # This and the other names of the graph come with the "start" record.
         self.shape = ""  # A digest of the graph's nodes and edges.
         self.nonce = ""  # Keeps keys and ids apart from those of a deleted run with the same id.
         self.root = self.latest = Branch("", {})
         self.undoer = Branch(UNDOER, {})
         self.branches = {"": self.root, UNDOER: self.undoer}
-        self.step = 0
+        self.step = 0  # The number of the newest checkpoint, in any branch.
         self.latest_kind, self.stepped_at = "start", 0.0  # Of the latest checkpoint. A journal sets them.
         self.executed = 0
         self.error: JidoError | None = None
-        self.stopped = False
+        self.stopped = False  # By the `Stop` directive.
         self.aborted = False
         self.visits: list[Visit] = []
-        self.keeps_every_visit = False  # In a replay: a node may have gained an undo since.
-        self.undone: set[str] = set()
-        self.undo_wrote: set[str] = set()
+        # Set during a replay, since a node that had no undo when it ran may have one now.
+        self.keeps_every_visit = False
+        self.undone: set[str] = set()  # The keys of visits whose undo has ended.
+        self.undo_wrote: set[str] = set()  # The state keys that undos have changed.
         self.undo_errors: list[JidoError] = []
 
     def apply(self, kind: str, branch: Branch, facts: Facts) -> None:
@@ -128,7 +129,7 @@ class Run:
         return [branch.next for branch in self.walk() if branch.in_doubt and branch.next]
 
     def active_branches(self, top: Branch | None = None) -> list[Branch]:
-        """The branches that a walker would be busy with, and so was when it died."""
+        """The branches that a walker would be busy with. After a crash, their nodes may have begun."""
         top = top or self.root
         if top.children is not None:
             active = filter(None, map(self.active_branches, top.children))

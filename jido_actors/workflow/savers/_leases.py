@@ -42,7 +42,7 @@ class Leases:
     def _reset(self) -> None:
         self._held: dict[int, _Lease] = {}  # By owner.
         self._mutex = threading.Lock()
-        self._stop: threading.Event | None = None  # That of the renewing thread, while there is one.
+        self._stop: threading.Event | None = None  # Stops the renewing thread, while there is one.
 
     def begin(self, run_id: str, owner: int) -> None:
         with self._mutex:
@@ -79,7 +79,7 @@ class Leases:
         asked_at = uptime()
         try:
             for owner in self._renew({owner: lease.run_id for owner, lease in held.items()}) if held else ():
-                if self.lasts(owner):  # One that was seen to run out must stay so.
+                if self.lasts(owner):  # A lease that has run out here is never revived.
                     held[owner].ends_at = asked_at + self._seconds
         except SaverError as error:
             logger.warning("leases were not renewed: %s", error.message)

@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 _CONNECTIONS = 8
 _SHORTEST_LEASE, _LONGEST_LEASE = 0.1, 86_400.0
-_RELEASE_PATIENCE = 0.5  # A claim that cannot be released runs out by itself.
+_RELEASE_TIMEOUT = 0.5  # A claim that cannot be released runs out by itself.
 _PRUNED_AT_ONCE = 200  # So that no statement takes long enough to pass for a hung connection.
 _NOW = "date_part('epoch', clock_timestamp())"
 
@@ -52,7 +52,7 @@ class PostgresSaver(SqlSaver):
         self.lease = _checked_lease(lease)
         self._new_expiry = f"{_NOW} + {self.lease!r}"
         self._database = Database(self._dsn, self.lease, _CONNECTIONS)
-        renewals = Database(self._dsn, self.lease, 1)  # Their own, so that they wait behind no checkpoint.
+        renewals = Database(self._dsn, self.lease, 1)  # A pool apart, so they never wait for a write.
         self._leases = Leases(self.lease, functools.partial(_renew, renewals, self.lease), renewals.close)
         if not create and not self._database.has_store():
             raise SaverError(f"there is no store at {self._dsn!r}", {"database": repr(self._dsn)})
@@ -121,7 +121,7 @@ class PostgresSaver(SqlSaver):
 
         if self._leases.end(owner) and still_running:
             with contextlib.suppress(SaverError):
-                self._database.transact("statement", expire, _RELEASE_PATIENCE)
+                self._database.transact("statement", expire, _RELEASE_TIMEOUT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._dsn.text, self.lease)

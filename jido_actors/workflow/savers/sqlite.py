@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"jido")
-_PATIENCE = 30.0  # Seconds to wait for another process's transaction.
+_BUSY_TIMEOUT = 30.0  # Seconds to wait for another process's transaction.
 _SETTINGS = (
     "synchronous = FULL",
     "fullfsync = ON",  # On macOS, a plain sync leaves the data in the drive's cache.
@@ -153,7 +153,7 @@ def _sqlite() -> Any:
 
 def _connect(path: str) -> sqlite3.Connection:
     connection: sqlite3.Connection = _sqlite().connect(
-        path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+        path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
     )
     return connection
 
@@ -167,7 +167,7 @@ def _make_tables(connection: sqlite3.Connection) -> None:
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
     """SQLite does not wait for its turn when two processes make this change at once."""
-    give_up = time.monotonic() + _PATIENCE
+    give_up = time.monotonic() + _BUSY_TIMEOUT
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL").fetchall()

@@ -17,7 +17,7 @@ from typing import Any, Self
 
 import jido_actors as jido
 
-PATIENCE = 30.0  # For what should happen. Only a broken machine takes this long.
+LONGEST_WAIT = 30.0  # For what should happen. Only a broken machine takes this long.
 _DYING_SECONDS = 3.0
 _HOST = (
     "import sys; _, name, port, folder, *sys.path[:] = sys.argv; "
@@ -25,21 +25,21 @@ _HOST = (
 )
 
 
-class Stage(contextlib.ExitStack):
+class Testbed(contextlib.ExitStack):
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as undo:
             self.folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="jido-doctor-")))
             self._listener = undo.enter_context(socket.create_server(("127.0.0.1", 0)))
             self.enter_context(undo.pop_all())
-        self._listener.settimeout(PATIENCE)
+        self._listener.settimeout(LONGEST_WAIT)
         self.port: int = self._listener.getsockname()[1]
         return self
 
     def supervise(self, **options: Any) -> None:
         """Make a supervisor with those options the default. Raises `JidoError` if no worker starts."""
-        supervisor = self.enter_context(jido.Supervisor(call_timeout=PATIENCE, **options))
+        supervisor = self.enter_context(jido.Supervisor(call_timeout=LONGEST_WAIT, **options))
         self.enter_context(supervisor.as_default())
-        jido.run("jido_actors.cli._trials:process_id", timeout=PATIENCE).unwrap()
+        jido.run("jido_actors.cli._trials:process_id", timeout=LONGEST_WAIT).unwrap()
 
     def start_host(self, main: Callable[[int, str], object]) -> subprocess.Popen[bytes]:
         """Another application, which runs a function of `_trials` with the port and the folder."""

@@ -34,7 +34,7 @@ class _Row:
     item_count: int | None = None
 
 
-class Board:
+class ProgressTable:
     def __init__(self, terminal: TextIO) -> None:
         self._console = Console(file=terminal)
         self._rows: dict[tuple[str | None, str], _Row] = {}  # By Flow and node.
