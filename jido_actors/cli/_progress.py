@@ -17,9 +17,8 @@ def progress() -> Iterator[None]:
     if not os.isatty(2) or os.environ.get("TERM") == "dumb":
         yield
         return
-    from jido_actors.cli._progress_table import (
-        ProgressTable,  # rich is slow to import, and a script has no use for it.
-    )
+    # Imported here, since rich is slow to import and a script has no use for it.
+    from jido_actors.cli._progress_table import ProgressTable
 
     with (
         open(os.dup(2), "w", errors="replace") as terminal,
