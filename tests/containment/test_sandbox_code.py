@@ -210,4 +210,5 @@ def test_a_continuation_has_its_senders_reach_and_no_more(vault, way):
 @pytest.mark.parametrize("run", [jido.run, lambda flow: jido.start(flow).continue_().result()])
 def test_a_plugins_flow_has_its_plugins_reach_and_no_more(vault, run):
     assert run("sender:own_flow") == jido.Ok("own")
-    assert "No module named 'vault'" in run("sender:foreign_flow").error.message
+    with pytest.raises(jido.errors.ConfigurationError, match="No module named 'vault'"):
+        run("sender:foreign_flow").unwrap()

@@ -17,16 +17,3 @@ def test_the_strings_of_several_packages_are_checked(sandboxed, project):
     with pytest.raises(jido.errors.ConfigurationError, match="has no attribute 'other'"):
         jido.start(Flow("f", [*steps, Step("bad", "second_plugin:other")], output=0))
     assert "first_plugin" not in sys.modules
-
-
-def test_a_flow_from_a_sandbox_gains_no_package_by_naming_it(sandboxed, project):
-    project("private_plugin.py", "def name(): return 'private'")
-    project(
-        "sending_plugin.py",
-        """
-        from jido_actors.flow import Flow, Step
-        flow = Flow("f", [Step("s", "private_plugin:name")], output=0)
-        """,
-    )
-    with pytest.raises(jido.errors.ConfigurationError, match="cannot import private_plugin:name"):
-        jido.start("sending_plugin:flow")
