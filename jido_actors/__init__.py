@@ -10,7 +10,7 @@ from jido_actors._exec.handle import Handle, cancel, handle_message, wait
 from jido_actors._exec.mailbox import Done, Notice, Progress
 from jido_actors._exec.run import run, run_async
 from jido_actors._exec.stepwise import Execution, Work, start
-from jido_actors._pool.job import Stats as Stats  # Where stored data finds the class.
+from jido_actors._pool.backend import Stats as Stats  # Where stored data finds the class.
 from jido_actors._pool.supervisors import InProcessSupervisor, Supervisor
 from jido_actors._public import publish as _publish
 from jido_actors._sandbox.policy import Sandbox

@@ -4,7 +4,7 @@ A machine (the continuation chain, the Flow scheduler, the workflow walker) is g
 returns commands, which are carried out in order. It has no clock, thread or descriptor.
 
     command          what is done                                   the event that answers it
-    Call             run one Action                                 on_result
+    Call             run one Action, or another machine             on_result
     Batch            run one Action on several inputs, in turn      on_batch
     Withdraw         start no further input of a Batch              (its on_batch comes sooner)
     Timer            wait                                           on_timer
@@ -57,7 +57,8 @@ class Call:
     may_continue: bool = False
     timeout: float | None = None  # Running time only.
     visit: Mapping[str, Any] | None = None  # A workflow's facts for the `Context`.
-    whole: bool = False  # Run `target` as `jido.run` would: it may be a Flow, and may continue.
+    # Run `target` in an execution of its own: as `jido.run` would, or if it is a `Machine`, as it is.
+    whole: bool = False
     may_start: Callable[[], bool] | None = None  # Asked after a wait for a worker. It must not block.
     series: Series | None = None
     position: int = 0  # That of its first input in the series.
@@ -171,6 +172,10 @@ class Machine:
     def on_deadline(self) -> Sequence[Command]:
         raise NotImplementedError
 
+    def on_message(self, message: object) -> Sequence[Command]:
+        """Somebody outside has called `Execution.send`."""
+        return ()
+
     def on_progress(self, call: Call, value: Any) -> Sequence[Command]:
         return (Report(value),)
 
@@ -178,10 +183,6 @@ class Machine:
         """If it `holds_resources`, runs once, however the execution ends, after its calls are dead."""
 
     # The rest may be asked from any thread, in the middle of an event, so they only read.
-
-    def is_inert(self) -> bool:
-        """Whether the answer to the running call, if it is a plain value, can run no user code here."""
-        return False
 
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
         return timed_out("the call", seconds, started)

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 import jido_actors as jido
-from jido_actors._exec import execution
+from jido_actors._exec import audience
 from jido_actors._wire.codec import _registry
 from tests.support import Gate
 
@@ -48,7 +48,7 @@ def events():
 @pytest.fixture(autouse=True)
 def _patient_window(monkeypatch):
     """On a loaded machine, even a quick handler can miss the real window."""
-    monkeypatch.setattr(execution, "WINDOW", 30.0)
+    monkeypatch.setattr(audience, "WINDOW", 30.0)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,7 @@
-"""Ways for a test to wait on what other processes do, without sleeping."""
+"""Ways for a test to wait on what other processes do, without sleeping.
+
+It imports the library only inside functions, since a Ray node that lacks the library uses it too.
+"""
 
 import os
 import re
@@ -11,8 +14,6 @@ import tempfile
 import textwrap
 import time
 from pathlib import Path
-
-from jido_actors._platform.processes import open_process
 
 ROOT = Path(__file__).parent.parent
 PATIENCE = 60  # Only a failing test waits this long.
@@ -78,6 +79,13 @@ def pause(path, label=""):
             return
 
 
+def expire(handle):
+    """End the call as its deadline would, at a moment that the test chooses."""
+    from jido_actors._exec.messages import Expire
+
+    handle._execution.tell(Expire(1.0))
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
@@ -86,6 +94,8 @@ def is_alive(pid):
 
 
 def wait_for_exit(pid):
+    from jido_actors._platform.processes import open_process
+
     try:
         descriptor = open_process(pid)
     except ProcessLookupError:

@@ -58,7 +58,7 @@ SIGNATURES = {
     "Notice": "ref, monitor_ref",
     "Supervisor": "max_workers=None, *, preload=(), initializer=None, max_calls_per_worker=None, "
     "max_queued=None, call_timeout=None, memory_limit=None, max_message_size=None, grace=0.0, stdout=None, "
-    "stderr=None, sandbox=None",
+    "stderr=None, sandbox=None, start_timeout=120.0",
     "Supervisor.stop": "self, drain=0.0",
     "InProcessSupervisor": "",
     "Sandbox": "*, read=(), write=(), network=False, env=None",
@@ -116,7 +116,7 @@ METHODS = {
     "Ok": "unwrap",
     "Err": "unwrap",
     "Execution": "continue_ native ready result status step wave",
-    "Handle": "actor close done execution_id monitor_ref owner send throw",
+    "Handle": "actor close done execution_id monitor_ref owner send state throw",
     "Supervisor": "as_default stats stop",
     "InProcessSupervisor": "as_default stats stop",
     "errors.JidoError": "details message raised retryable to_dict to_json with_details",

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from jido_actors._action.targets import is_model
+from jido_actors._action.mappings import is_model
 
 # What the codec can write, which a test holds these two to. The codec is in a layer above this one.
 _CROSSING = frozenset({list, tuple, set, frozenset, dict, deque, OrderedDict, Counter, str, bytes, bytearray})

@@ -10,7 +10,7 @@ import sys
 import types
 from typing import Any
 
-from jido_actors._action.targets import is_model
+from jido_actors._action.mappings import is_model
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _HOLDERS = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap)

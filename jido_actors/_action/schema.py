@@ -19,10 +19,10 @@ from jido_actors._action.collection_checks import kept_classes, without_kept_cla
 from jido_actors._action.context import Context
 from jido_actors._action.hints import signature_of
 from jido_actors._action.lossless import Use
+from jido_actors._action.mappings import as_mapping, is_model
 from jido_actors._action.numeral import Numeral, with_floats
 from jido_actors._action.results import Continue, Err, Ok
 from jido_actors._action.simple_types import simple_fields_schema
-from jido_actors._action.targets import as_mapping, is_model
 from jido_actors._action.validator import Validator
 from jido_actors.errors import ConfigurationError
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jido_actors._action.action import Runnable, function_name
-from jido_actors.errors import ConfigurationError, InvalidInputError
+from jido_actors._action.mappings import as_mapping, is_model
+from jido_actors.errors import ConfigurationError
 
 _IMPORT_STRING = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -80,21 +81,3 @@ def target_name(target: Any) -> str:
     if isinstance(target, Instruction):
         return target_name(target.target)
     return function_name(target) if callable(target) and not isinstance(target, Runnable) else target.name
-
-
-def is_model(value: object) -> bool:
-    """Whether `value` is a pydantic model, found without importing pydantic."""
-    return hasattr(type(value), "__pydantic_root_model__")
-
-
-def as_mapping(value: Any, role: str = "input") -> Mapping[str, Any]:
-    """An input or a context as a mapping. A model gives its fields, and `None` is empty."""
-    if type(value) is dict or isinstance(value, Mapping):
-        return value
-    if value is None:
-        return {}
-    if is_model(value):
-        return dict(value)
-    raise InvalidInputError(
-        f"{role} must be a mapping or a pydantic model, not {type(value).__name__}", {"phase": role}
-    )

@@ -6,8 +6,9 @@ import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jido_actors._action.mappings import as_mapping
 from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
-from jido_actors._action.targets import Instruction, Sealed, as_mapping, is_action, not_a_target, target_name
+from jido_actors._action.targets import Instruction, Sealed, is_action, not_a_target, target_name
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire import frames
 from jido_actors._wire.code import PackError, seal

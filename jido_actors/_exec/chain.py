@@ -7,10 +7,10 @@ from types import FunctionType
 from typing import Any
 
 from jido_actors._action.action import Action
+from jido_actors._action.mappings import as_mapping
 from jido_actors._action.results import Continue, Err, Outcome, Redirect
 from jido_actors._action.targets import (
     Instruction,
-    as_mapping,
     innermost,
     is_action,
     not_a_target,
@@ -83,9 +83,6 @@ class Chain(Machine):
         assert self._flow is not None
         return self._through(self._flow.on_timer(timer))
 
-    def is_inert(self) -> bool:
-        return self._flow is None
-
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
         flow, target = self._flow, innermost(self._target)
         if flow is None and isinstance(target, Flow):  # There was no time even to start it.
@@ -145,3 +142,10 @@ class Chain(Machine):
         details = {"reason": "continuation_limit", "max_continuations": self._limit, "retry": False}
         message = f"the call needs more than max_continuations={self._limit}"
         return (Finish(Err(ActionExecutionError(message, details))),)
+
+
+def machine_for(call: Call) -> Machine:
+    """The one that runs a call which is `whole`."""
+    if isinstance(call.target, Machine):
+        return call.target
+    return Chain(call.target, call.input, call.context, DEFAULT_CONTINUATIONS, DEFAULT_CONCURRENCY)

@@ -6,7 +6,8 @@ from typing import Any
 
 from jido_actors._action.action import Action, Runnable
 from jido_actors._action.context import Context
-from jido_actors._action.targets import Instruction, as_mapping, innermost, is_action, not_a_target
+from jido_actors._action.mappings import as_mapping
+from jido_actors._action.targets import Instruction, innermost, is_action, not_a_target
 from jido_actors._exec.run import run
 from jido_actors._pool.base import BaseSupervisor
 from jido_actors.errors import ActionExecutionError

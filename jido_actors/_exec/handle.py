@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 import pykka
 
-from jido_actors._exec.execution import Cancel, Execution, Watch
+from jido_actors._exec.execution import Execution
 from jido_actors._exec.mailbox import Done, Notice
+from jido_actors._exec.messages import Cancel, Watch
 from jido_actors._exec.owner import Owner, current_owner
-from jido_actors._exec.state import HandleState
+from jido_actors._exec.states import DONE
 from jido_actors._pool.options import seconds
 from jido_actors.errors import AsyncTimeoutError, ExecutionCancelledError, InvalidHandleError, JidoError
 
@@ -24,20 +25,47 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 
+class HandleState:
+    """What a handle shares with its execution. It shows as `running`, `done` or `consumed`."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: Handle[Any]) -> None:
+        self._handle = handle
+
+    def __repr__(self) -> str:
+        return "consumed" if self._handle._is_consumed else "done" if self._handle.done() else "running"
+
+
 class Handle(Generic[R_co]):
     """A running execution. Its owner consumes it once: by `wait`, `await`, `handle_message` or `cancel`.
 
     It is a coroutine to asyncio, so that a task cancelled before its first step still cancels the work.
     """
 
-    __slots__ = ("__weakref__", "_execution", "_has_yielded", "_interruption", "ref", "state")
+    __slots__ = (
+        "__weakref__",
+        "_execution",
+        "_has_yielded",
+        "_interruption",
+        "_is_consumed",
+        "_owner",
+        "ref",
+    )
 
-    def __init__(self, execution: Execution, state: HandleState) -> None:
+    def __init__(self, execution: Execution, owner: Owner, ref: int) -> None:
         self._execution = execution
-        self._interruption: BaseException | None = None
+        self._owner = owner
+        self.ref = ref
+        # Only the owner changes these.
+        self._is_consumed = False
         self._has_yielded = False
-        self.state = state
-        self.ref = state.ref
+        self._interruption: BaseException | None = None
+
+    @property
+    def state(self) -> HandleState:
+        """It shows as `running`, `done` or `consumed`."""
+        return HandleState(self)
 
     @property
     def monitor_ref(self) -> int:
@@ -52,36 +80,34 @@ class Handle(Generic[R_co]):
     @property
     def owner(self) -> threading.Thread:
         """The thread that started the call."""
-        return self.state._owner.thread
+        return self._owner.thread
 
     @property
     def execution_id(self) -> str:
         """The id in this execution's events and in its Actions' `Context`."""
-        return self._execution.execution_id
+        return self._execution.trace.execution_id
 
     def done(self) -> bool:
         """Whether the execution has ended. Any thread may ask, and it consumes nothing."""
-        return self.state.is_done
+        return self._execution.state is DONE
 
     def __await__(self) -> Generator[Any, None, R_co]:
         return cast("Generator[Any, None, R_co]", _Awaiting(self))
 
     def send(self, _: None) -> Any:
         """Part of the coroutine protocol."""
-        owner = current_owner()
-        state = self.state
-        state.check_owner(owner)
+        owner = self._require_owner()
         if self._interruption is None:
-            _check_unconsumed(state)
+            self._require_unconsumed()
         has_yielded, self._has_yielded = self._has_yielded, True
-        if state.is_done and not has_yielded:
-            return None  # One turn of the loop, or a task that awaits quick calls would starve the others.
-        if not state.is_done:
-            bell = owner.bell()
-            future = bell.loop.create_future()
-            self._execution.deliver(Watch(owner, functools.partial(bell.call, _resolve, future)))
+        if self._execution.state is not DONE:
+            waker = owner.waker()
+            future = waker.loop.create_future()
+            self._execution.deliver(Watch(owner, functools.partial(waker.call, resolve, future)))
             return next(future.__await__())
-        result, (interruption, self._interruption) = state.take(), (self._interruption, None)
+        if not has_yielded:
+            return None  # One turn of the loop, or a task that awaits quick calls would starve the others.
+        result, (interruption, self._interruption) = self._take(), (self._interruption, None)
         raise interruption or StopIteration(result)
 
     def throw(self, error: Any, value: Any = None, _: Any = None) -> Any:
@@ -98,12 +124,49 @@ class Handle(Generic[R_co]):
         self._cancel_if_owned()
 
     def _cancel_if_owned(self) -> bool:
-        owner = current_owner()
-        if owner is not self.state._owner or self.state.is_consumed:
+        if current_owner() is not self._owner or self._is_consumed:
             return False
-        self.state.is_consumed = True
-        self._execution.tell(Cancel(owner, _cancelled()))
+        self._is_consumed = True
+        self._cancel(_cancelled())
         return True
+
+    def _cancel(self, error: JidoError) -> None:
+        try:
+            self._execution.tell(Cancel(self._owner, error))
+        except BaseException:
+            # Ctrl-C. The cancel may have won and yet killed nothing, so that no other could.
+            self._execution.recover()
+            raise
+
+    def _block(self, limit: float | None) -> bool:
+        """Returns whether the execution has ended."""
+        woken: SimpleQueue[None] = SimpleQueue()
+        self._execution.deliver(Watch(self._owner, functools.partial(woken.put, None)))
+        try:
+            woken.get(timeout=limit)
+        except Empty:
+            return False
+        return True
+
+    def _stop(self, error: JidoError) -> None:
+        self._cancel(error)
+        self._block(None)
+
+    def _take(self) -> R_co:
+        """The result, which is given once."""
+        result: R_co = self._execution.result
+        self._execution.result, self._is_consumed, self._owner.is_in_step = None, True, True
+        return result
+
+    def _require_owner(self) -> Owner:
+        if current_owner() is not self._owner:
+            raise self._owner.refusal()
+        return self._owner
+
+    def _require_unconsumed(self) -> None:
+        if self._is_consumed:
+            message = "this handle was already consumed by wait, await, handle_message or cancel"
+            raise InvalidHandleError(message, {"reason": "consumed"})
 
     def __reduce__(self) -> Any:
         raise TypeError("a Handle cannot leave the thread that owns it")
@@ -129,75 +192,47 @@ class _Awaiting:
 
 def wait(handle: Handle[R], timeout: float | None = 5.0) -> R:
     """The execution's result. After `timeout` seconds it is cancelled, and gives an `AsyncTimeoutError`."""
-    owner, state = _claim(handle)
+    _require_handle(handle)
     limit = seconds("timeout", timeout)
-    _check_unconsumed(state)
-    if not state.is_done:
+    handle._require_unconsumed()
+    if handle._execution.state is not DONE:
         try:
-            if not _block(handle, owner, limit):
-                details = {"timeout": limit}
-                _stop(handle, owner, AsyncTimeoutError(f"the wait ran out after {limit:g} s", details))
+            if not handle._block(limit):
+                handle._stop(AsyncTimeoutError(f"the wait ran out after {limit:g} s", {"timeout": limit}))
         except BaseException:
-            _stop(handle, owner, _cancelled())
-            state.take()
+            handle._stop(_cancelled())
+            handle._take()
             raise
-    return state.take()  # type: ignore[no-any-return]
+    return handle._take()
 
 
 def handle_message(handle: Handle[R], message: object) -> Done[R] | None:
     """`Done(result)` if `message` is this handle's `Notice` and the handle is unconsumed, else `None`."""
-    _, state = _claim(handle)
-    if type(message) is Notice and message.ref == state.ref and state.is_done and not state.is_consumed:
-        return Done(state.take())
+    _require_handle(handle)
+    if type(message) is Notice and message.ref == handle.ref and handle.done() and not handle._is_consumed:
+        return Done(handle._take())
     return None
 
 
 def cancel(handle: Handle[Any]) -> None:
     """Stop the work, and return once it has stopped. It may be repeated. Finished effects are not undone."""
-    owner, state = _claim(handle)
-    if not state.is_done:
-        _stop(handle, owner, _cancelled())
-    state.take()
+    _require_handle(handle)
+    if not handle.done():
+        handle._stop(_cancelled())
+    handle._take()
 
 
-def _claim(handle: Handle[Any]) -> tuple[Owner, HandleState]:
+def _require_handle(handle: Handle[Any]) -> None:
     if not isinstance(handle, Handle):
         message = f"expected the Handle that run_async returned, not {type(handle).__name__}"
         raise InvalidHandleError(message, {"reason": "not_a_handle"})
-    owner = current_owner()
-    handle.state.check_owner(owner)
-    return owner, handle.state
-
-
-def _check_unconsumed(state: HandleState) -> None:
-    if state.is_consumed:
-        message = "this handle was already consumed by wait, await, handle_message or cancel"
-        raise InvalidHandleError(message, {"reason": "consumed"})
-
-
-def _block(handle: Handle[Any], owner: Owner, limit: float | None) -> bool:
-    bell: SimpleQueue[None] = SimpleQueue()
-    handle._execution.deliver(Watch(owner, functools.partial(bell.put, None)))
-    try:
-        bell.get(timeout=limit)
-    except Empty:
-        return False
-    return True
-
-
-def _stop(handle: Handle[Any], owner: Owner, error: JidoError) -> None:
-    try:
-        handle._execution.tell(Cancel(owner, error))
-    except BaseException:  # Ctrl-C. The cancel may have won and yet killed nothing, so that no other could.
-        handle._execution.give_up()
-        raise
-    _block(handle, owner, None)
+    handle._require_owner()
 
 
 def _cancelled() -> JidoError:
     return ExecutionCancelledError("the execution was cancelled")
 
 
-def _resolve(future: asyncio.Future[None]) -> None:
+def resolve(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)

@@ -48,26 +48,26 @@ class Done(Generic[R_co]):
         return True
 
 
-class LoopBell:
+class LoopWaker:
     """Runs callbacks on an event loop from any thread, and wakes the loop once for a burst of them."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.due: deque[tuple[Callable[[Any], object], Any]] = deque()
-        self._is_rung = False
+        self._is_woken = False
 
     def call(self, callback: Callable[[Any], object], argument: Any) -> None:
         self.due.append((callback, argument))
-        if not self._is_rung:
-            self._is_rung = True
+        if not self._is_woken:
+            self._is_woken = True
             try:
-                self.loop.call_soon_threadsafe(self._answer)
+                self.loop.call_soon_threadsafe(self._run_due)
             except RuntimeError:  # The loop is closed.
-                self._is_rung = False
+                self._is_woken = False
                 self.due.clear()
 
-    def _answer(self) -> None:
-        self._is_rung = False
+    def _run_due(self) -> None:
+        self._is_woken = False
         for _ in range(len(self.due)):
             callback, argument = self.due.popleft()
             callback(argument)
@@ -80,7 +80,7 @@ class Mailbox:
     put: Callable[[Any], object]
     unread: Callable[[], int]
 
-    def __init__(self, reply_to: Any, bell: Callable[[], LoopBell]) -> None:
+    def __init__(self, reply_to: Any, waker: Callable[[], LoopWaker]) -> None:
         asyncio = sys.modules.get("asyncio")
         if isinstance(reply_to, pykka.ActorRef):
             self.put = functools.partial(_tell, reply_to)
@@ -89,7 +89,7 @@ class Mailbox:
             self.put, self.unread = functools.partial(_put, reply_to), reply_to.qsize
         elif asyncio is not None and isinstance(reply_to, asyncio.Queue) and reply_to.maxsize <= 0:
             try:
-                loop = bell()
+                loop = waker()
             except RuntimeError:
                 message = "reply_to is an asyncio.Queue, so the call must be made in its running event loop"
                 raise ConfigurationError(message, {"option": "reply_to"}) from None

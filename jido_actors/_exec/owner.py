@@ -7,10 +7,10 @@ import os
 import sys
 import threading
 
-from jido_actors._exec.mailbox import LoopBell
+from jido_actors._exec.mailbox import LoopWaker
 from jido_actors._loop.threads import borrow
-from jido_actors._pool.base import Ward
-from jido_actors.errors import ExecutionCancelledError
+from jido_actors._pool.base import Abortable
+from jido_actors.errors import ExecutionCancelledError, InvalidHandleError
 
 logger = logging.getLogger("jido_actors")
 
@@ -19,21 +19,32 @@ class Owner:
     def __init__(self) -> None:
         self.thread = threading.current_thread()
         self.pid = os.getpid()
-        self.running: set[Ward] = set()
-        self.is_in_step = False  # Whether it has consumed a handle since it last started a call.
-        self._bell: LoopBell | None = None
+        # Each leaves it on whichever thread ends it. The set locks itself.
+        self.running: set[Abortable] = set()
+        # Whether it has consumed a handle since it last started a call. If so, it makes one call at a time,
+        # and a brief wait for a quick answer costs it less than being woken for that.
+        self.is_in_step = False
+        self._waker: LoopWaker | None = None
 
-    def bell(self) -> LoopBell:
+    def waker(self) -> LoopWaker:
         """For the event loop that is running on this thread. Raises `RuntimeError` if none is."""
         import asyncio
 
         loop = asyncio.get_running_loop()
-        if self._bell is None or self._bell.loop is not loop:
-            self._bell = LoopBell(loop)
-        return self._bell
+        if self._waker is None or self._waker.loop is not loop:
+            self._waker = LoopWaker(loop)
+        return self._waker
+
+    def refusal(self) -> InvalidHandleError:
+        """For anybody else who tries to consume one of its handles."""
+        whose = f"thread {self.thread.name}" if self.pid == os.getpid() else f"process {self.pid}"
+        return InvalidHandleError(
+            f"this handle belongs to {whose}; only the thread that started a call may consume it",
+            {"reason": "not_owner"},
+        )
 
     def _cancel_all(self) -> None:
-        running = list(self.running)
+        running = self.running.copy()
         for execution in running:
             execution.abort(
                 ExecutionCancelledError("the execution's owner has ended", {"reason": "owner_down"})
@@ -44,7 +55,7 @@ class Owner:
             )
 
 
-class _Lifeline:
+class _ThreadExit:
     """Only the thread's own storage refers to it, so it is dropped when the thread ends."""
 
     owner: Owner
@@ -61,11 +72,11 @@ _local = threading.local()
 
 def current_owner() -> Owner:
     try:
-        lifeline: _Lifeline = _local.lifeline
+        marker: _ThreadExit = _local.marker
     except AttributeError:
-        owner, lifeline = Owner(), _Lifeline()
-        lifeline.owner, _local.lifeline = owner, lifeline
-    return lifeline.owner
+        owner, marker = Owner(), _ThreadExit()
+        marker.owner, _local.marker = owner, marker
+    return marker.owner
 
 
 os.register_at_fork(after_in_child=lambda: vars(_local).clear())

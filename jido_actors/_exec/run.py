@@ -8,25 +8,27 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from jido_actors._action.context import current_context
 from jido_actors._action.isolation import isolate
+from jido_actors._action.mappings import as_mapping
 from jido_actors._action.results import Continue, Err, Ok
-from jido_actors._action.targets import as_mapping, innermost
+from jido_actors._action.targets import innermost
+from jido_actors._exec.audience import NOBODY, Audience, Feed
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, PLAIN_TARGETS, Chain
 from jido_actors._exec.execution import Execution
 from jido_actors._exec.handle import Handle
 from jido_actors._exec.mailbox import Mailbox
-from jido_actors._exec.owner import current_owner
-from jido_actors._exec.state import HandleState
+from jido_actors._exec.owner import Owner, current_owner
 from jido_actors._machine import Command, Finish, Machine
 from jido_actors._pool import options
+from jido_actors._pool.backend import Patience
 from jido_actors._pool.base import BaseSupervisor
 from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError
-from jido_actors.telemetry._tracker import Observer, new_trace, new_tracker
+from jido_actors.telemetry._tracker import new_trace, new_tracker
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Handle[Any])
 
-_refs = itertools.count(1, 2)  # A handle takes two: its `ref` and its `monitor_ref`.
+_next_ref = itertools.count(1, 2).__next__  # A handle takes two: its `ref` and its `monitor_ref`.
 _NO_CONTEXT: Mapping[str, Any] = {}
 
 
@@ -74,13 +76,14 @@ def run(
     `timeout` covers the whole call. When it passes, the work is killed before the error is returned.
     """
     try:
-        context, timeout = _checked(context, timeout, max_continuations, max_concurrency)
+        context, timeout = checked_call(context, timeout, max_continuations, max_concurrency)
         supervisor = chosen(supervisor)
     except JidoError as error:
         return Err(error)
     chain = Chain(target, input, context, max_continuations, max_concurrency)
     trace = new_trace(context)
-    return Execution(chain, supervisor, trace, new_tracker(trace, queued=timeout is not None)).run(timeout)
+    tracker = new_tracker(trace, queued=timeout is not None)
+    return Execution(chain, supervisor, trace, NOBODY if tracker is None else Audience(tracker)).run(timeout)
 
 
 @overload
@@ -132,7 +135,7 @@ def run_async(
     """
     machine: Machine
     try:
-        context, timeout = _checked(context, timeout, max_continuations, max_concurrency)
+        context, timeout = checked_call(context, timeout, max_continuations, max_concurrency)
         supervisor = chosen(supervisor)
     except JidoError as error:
         machine, context, timeout, supervisor = _Refused(error), _NO_CONTEXT, None, chosen(None)
@@ -151,17 +154,17 @@ def launch(
     context: Mapping[str, Any],
     supervisor: BaseSupervisor | None,
     reply_to: Any = None,
-    observer: Observer | None = None,
+    feed: Feed | None = None,
     timeout: float | None = None,
-    handle_class: Callable[[Execution, HandleState], H] = Handle,  # type: ignore[assignment]
+    handle_class: Callable[[Execution, Owner, int], H] = Handle,  # type: ignore[assignment]
 ) -> H:
     """Start any machine. A bad `supervisor` or `reply_to` raises before the machine is touched."""
-    execution = _execution(machine, context, supervisor, True, reply_to, observer)
-    owner = current_owner()
-    state = execution.state = HandleState(execution.ref, owner, execution, execution.mailbox)
+    ref, owner = _next_ref(), current_owner()
+    execution = _execution(machine, context, supervisor, True, reply_to, feed, ref)
+    execution.owner = owner
     is_in_step, owner.is_in_step = owner.is_in_step, False
-    execution.launch(timeout, is_in_step)
-    return handle_class(execution, state)
+    execution.launch(timeout, Patience.BRIEF if is_in_step else Patience.NONE)
+    return handle_class(execution, owner, ref)
 
 
 def complete(
@@ -171,10 +174,9 @@ def complete(
     supervisor: BaseSupervisor | None,
     timed: bool = True,
     reply_to: Any = None,
-    observer: Observer | None = None,
 ) -> Any:
     """Run any machine to its end. Unless it is `timed`, handlers run on this thread."""
-    return _execution(machine, context, supervisor, timed, reply_to, observer).run()
+    return _execution(machine, context, supervisor, timed, reply_to, None, _next_ref()).run()
 
 
 def _execution(
@@ -183,21 +185,17 @@ def _execution(
     supervisor: BaseSupervisor | None,
     queued: bool,
     reply_to: Any,
-    observer: Observer | None,
+    feed: Feed | None,
+    ref: int,
 ) -> Execution:
     trace = new_trace(context)
-    execution = Execution(
-        machine, chosen(supervisor), trace, new_tracker(trace, queued=queued, observer=observer)
-    )
-    execution.ref = next(_refs)
-    if observer is not None:
-        execution.observer = observer
-    if reply_to is not None:
-        execution.mailbox = Mailbox(reply_to, current_owner().bell)
-    return execution
+    tracker = new_tracker(trace, queued=queued, observer=None if feed is None else feed.put)
+    mailbox = None if reply_to is None else Mailbox(reply_to, current_owner().waker)
+    audience = NOBODY if tracker is None and mailbox is None else Audience(tracker, mailbox, feed, ref)
+    return Execution(machine, chosen(supervisor), trace, audience)
 
 
-def _checked(
+def checked_call(
     context: Any, timeout: float | None, max_continuations: int, max_concurrency: int
 ) -> tuple[Mapping[str, Any], float | None]:
     if max_continuations is not DEFAULT_CONTINUATIONS or max_concurrency is not DEFAULT_CONCURRENCY:

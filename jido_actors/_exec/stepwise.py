@@ -19,8 +19,9 @@ from jido_actors._action.isolation import isolate
 from jido_actors._action.results import Continue, Err, Ok, Outcome
 from jido_actors._action.targets import Instruction, innermost, is_action
 from jido_actors._exec import execution as actor
+from jido_actors._exec.audience import Audience
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS
-from jido_actors._exec.run import _checked, complete
+from jido_actors._exec.run import checked_call, complete
 from jido_actors._machine import Answer, Batch, Call, Command, Finish, Machine, Timer
 from jido_actors._pool.base import BaseSupervisor
 from jido_actors._pool.supervisors import chosen
@@ -81,7 +82,7 @@ def start(
     max_concurrency: int = DEFAULT_CONCURRENCY,
 ) -> Execution:
     """Check a Flow's input, and return it paused before its first unit of work. Raises `JidoError`."""
-    context, _ = _checked(context, None, DEFAULT_CONTINUATIONS, max_concurrency)
+    context, _ = checked_call(context, None, DEFAULT_CONTINUATIONS, max_concurrency)
     supervisor = chosen(supervisor)
     target, input, context = Instruction(flow).merged(input, context)
     if isinstance(target, str) and is_action(target):
@@ -98,7 +99,7 @@ def start(
     # Copies, since the caller goes on running while the Flow is paused.
     scheduler = Scheduler(target, isolate(input), isolate(context), max_concurrency)
     scheduler.chosen = deque()
-    session = _Session(scheduler, supervisor)
+    session = _SteppedRun(scheduler, supervisor)
     session.drive(scheduler.start)
     if isinstance(session.result, Err) and scheduler.root.role == "input":
         session.result.unwrap()
@@ -111,7 +112,7 @@ class Execution:
     Any thread may use it. Misuse raises `InvalidExecutionError` before any Action starts.
     """
 
-    def __init__(self, session: _Session) -> None:
+    def __init__(self, session: _SteppedRun) -> None:
         self._session = session
         self._revision = session.revision
         self._result = session.result
@@ -216,7 +217,7 @@ class Execution:
                 session.is_interrupted = True
 
 
-class _Session:
+class _SteppedRun:
     """What all the revisions of one run share."""
 
     def __init__(self, scheduler: Scheduler, supervisor: BaseSupervisor) -> None:
@@ -252,7 +253,7 @@ class _Session:
 
     def drive(self, begin: Callable[[bool], Sequence[Command]]) -> None:
         execution = actor.Execution(
-            _Stint(self.scheduler, begin), self._supervisor, self._trace, self._tracker
+            _UntilPaused(self.scheduler, begin), self._supervisor, self._trace, Audience(self._tracker)
         )
         execution.keeps_spans = True
         result = execution.run()
@@ -260,7 +261,7 @@ class _Session:
             self.result = result
 
 
-class _Stint(Machine):
+class _UntilPaused(Machine):
     """The scheduler, until it has nothing more that it may do."""
 
     def __init__(self, scheduler: Scheduler, begin: Callable[[bool], Sequence[Command]]) -> None:

@@ -10,6 +10,8 @@ from typing import Any, Self
 import pykka
 from pykka import messages
 
+from jido_actors._loop.interrupts import synchronized
+
 logger = logging.getLogger("jido_actors")
 
 
@@ -25,16 +27,17 @@ class InlineActor(pykka.Actor):
 
     def __init__(self) -> None:
         # Re-entrant, because a signal handler may send a message in the middle of another.
-        self._inbox_lock = threading.RLock()
+        self._lock = threading.RLock()
 
+    @synchronized
     def deliver(self, message: Any) -> Any:
         """Handle `message` on this thread, and return the answer."""
-        with self._inbox_lock:
-            return self.on_receive(message)
+        return self.on_receive(message)
 
     def on_killed(self) -> None:
         """Somebody stopped this actor through its `ActorRef`."""
 
+    @synchronized
     def retire(self) -> None:
         """Stop, with the work done."""
         self._is_stopped = True
@@ -42,16 +45,16 @@ class InlineActor(pykka.Actor):
             self.actor_stopped.set()
 
     @property
+    @synchronized
     def actor_ref(self) -> pykka.ActorRef[Self]:
-        with self._inbox_lock:
-            if self._ref is None:
-                self.actor_urn = f"urn:jido:{os.urandom(16).hex()}"
-                self.actor_inbox = _Inbox(self)
-                self.actor_stopped = threading.Event()
-                self._ref = pykka.ActorRef(self)
-                if self._is_stopped:
-                    self.actor_stopped.set()
-            return self._ref
+        if self._ref is None:
+            self.actor_urn = f"urn:jido:{os.urandom(16).hex()}"
+            self.actor_inbox = _Inbox(self)
+            self.actor_stopped = threading.Event()
+            self._ref = pykka.ActorRef(self)
+            if self._is_stopped:
+                self.actor_stopped.set()
+        return self._ref
 
     def _handle_receive(self, message: Any) -> Any:
         """A message that came through the `ActorRef`."""

@@ -1,12 +1,56 @@
-"""Tells what the application's signal handler raised from a failure of the code that it interrupted."""
+"""Ctrl-C, and any other exception that a signal handler raises.
+
+Python raises one on the main thread, after any call or at the start of any function. So code that runs on a
+caller's thread keeps to three rules:
+
+1. It takes a lock only through `synchronized`, which never leaves one held.
+2. It calls `reraise_interruption` before it turns an exception into a result.
+3. What it has begun can be repeated, or is handed to the reactor, where no handler runs. See
+   `Execution.recover` and `Lender.lend_to`.
+"""
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import threading
 import traceback
+from collections.abc import Callable
 from types import FrameType
+from typing import Any, TypeVar, cast
+
+Method = TypeVar("Method", bound=Callable[..., object])
+
+
+def synchronized(method: Method) -> Method:
+    """Run a method under its object's `_lock`, which is an `RLock`. It takes no keyword arguments.
+
+    `with lock:` will not do. On Python 3.14, a signal can come after the lock is taken and before the block.
+    """
+
+    @functools.wraps(method)
+    def locked(self: Any, *arguments: object) -> object:
+        lock = self._lock
+        try:
+            lock.acquire()
+            return method(self, *arguments)
+        finally:
+            try:  # noqa: SIM105 - `suppress` is a call, in which a signal could come.
+                lock.release()
+            except RuntimeError:  # The signal came before the lock was taken.
+                pass
+
+    return cast("Method", locked)
+
+
+def release_if_held(lock: threading.RLock) -> bool:
+    """After an interruption, for a lock that this thread may or may not have taken."""
+    try:
+        lock.release()
+    except RuntimeError:
+        return False
+    return True
 
 
 def reraise_interruption(failure: BaseException) -> None:

@@ -1,4 +1,7 @@
-"""The one thread that watches sockets and keeps time. What it runs must neither block nor be user code."""
+"""The one thread that watches sockets and keeps time. What it runs must neither block nor be user code.
+
+Other threads only post to it, through two deques, which lock themselves. So nobody can hold the reactor up.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +14,22 @@ import os
 import selectors
 import socket
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Protocol
 
+from jido_actors._loop.interrupts import synchronized
 from jido_actors._platform.interpreter import daemon_thread
 
 logger = logging.getLogger("jido_actors")
 
 _LONGEST_SLEEP = 86_400.0  # `epoll` takes a limited number of milliseconds.
-_SMALL_HEAP = 1024
+_MANY_ALARMS = 1024
+
+Callback = Callable[..., object]
+OnError = Callable[[Exception], object]
 
 
 class Alarm:
@@ -29,155 +37,198 @@ class Alarm:
 
     __slots__ = ("callback", "when")
 
-    def __init__(self, when: float, callback: Callable[[], object] | None) -> None:
+    def __init__(self, when: float, callback: Callable[[], object]) -> None:
         self.when = when
-        self.callback = callback  # None once cancelled.
+        self.callback: Callable[[], object] | None = callback  # None once it has rung or is cancelled.
+
+    def cancel(self) -> None:
+        """Any thread may call this. From another than the reactor, it may come too late."""
+        self.callback = None
+
+
+class Loop(Protocol):
+    """What the reactor is to the code that lives on it. A test passes in one with a clock of its own."""
+
+    def now(self) -> float: ...
+
+    def call_soon(self, callback: Callback, *arguments: object) -> None:
+        """From any thread. Callbacks run in the order in which they were posted."""
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> Alarm:
+        """From any thread."""
+
+    def watch(self, descriptor: int, events: int, callback: Callable[[int], object]) -> None:
+        """On the loop only: call `callback(events)` when one of these `selectors` events holds. 0 is none."""
 
 
 class Reactor:
-    """Any thread may call any method. The thread starts on first use."""
+    """The `Loop` of this process."""
+
+    now = staticmethod(monotonic)
 
     def __init__(self) -> None:
+        self.boundaries: weakref.WeakSet[ErrorBoundary] = weakref.WeakSet()
         self._reset()
 
     def _reset(self) -> None:
-        self.thread_id: int | None = None
-        self._starting = threading.RLock()
-        self._is_started = False
-        self._ready: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        # Alarms wait here until the reactor next wakes. Most are cancelled before that, at no cost to it.
-        self._fresh: dict[Alarm, None] = {}
+        self.is_started = False
+        self._lock = threading.RLock()  # For starting only.
+        self._posted: deque[tuple[Callback, tuple[object, ...]]] = deque()
+        # Most alarms are cancelled while they wait here, before the reactor has had to look at them.
+        self._new_alarms: deque[Alarm] = deque()
         self._heap: list[tuple[float, int, Alarm]] = []
         self._order = itertools.count()
-        self._compact_at = _SMALL_HEAP
-        self._wakes_at = 0.0  # When it will wake by itself; 0 while it is awake.
+        self._compact_at = _MANY_ALARMS
+        self._wakes_at = 0.0  # When it will wake by itself. 0 while it is awake, or has been woken.
 
+    @synchronized
     def start(self) -> None:
         """Raises `OSError` or `RuntimeError` if there is no descriptor or thread to be had."""
-        if self._is_started:
+        if self.is_started:
             return
-        with self._starting, contextlib.ExitStack() as undo:
-            if not self._is_started:
-                self._selector = undo.enter_context(selectors.DefaultSelector())
-                self._bell, self._rope = map(undo.enter_context, socket.socketpair())
-                self._rope.setblocking(False)
-                self._selector.register(self._bell, selectors.EVENT_READ, self._hush)
-                thread = daemon_thread("jido-reactor", self._run)
-                try:
-                    thread.start()
-                finally:
-                    if thread in threading.enumerate():  # True also if Ctrl-C came while it was starting.
-                        self._is_started = True
-                        undo.pop_all()
+        with contextlib.ExitStack() as undo:
+            self._open(undo)
+            thread = daemon_thread("jido-reactor", self._run)
+            try:
+                thread.start()
+            finally:
+                if thread in threading.enumerate():  # True also if Ctrl-C came while it was starting.
+                    self.is_started = True
+                    undo.pop_all()
 
-    def call_soon(self, callback: Callable[..., object], *args: Any) -> None:
-        self._ready.append((callback, args))
+    def call_soon(self, callback: Callback, *arguments: object) -> None:
+        self._posted.append((callback, arguments))
         if self._wakes_at:
             self._wake()
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Alarm:
         alarm = Alarm(when, callback)
-        self._fresh[alarm] = None
-        if when < self._wakes_at:
-            # A stand-in outlasts the alarm's cancel, so that the next call's later alarm wakes nobody.
-            self._fresh[Alarm(when, _nothing)] = None
+        self._new_alarms.append(alarm)
+        if when < self._wakes_at or (self._wakes_at and len(self._new_alarms) > _MANY_ALARMS):
             self._wake()
         return alarm
 
-    def cancel(self, alarm: Alarm) -> None:
-        alarm.callback = None
-        self._fresh.pop(alarm, None)
+    def watch(self, descriptor: int, events: int, callback: Callable[[int], object]) -> None:
+        if descriptor in self._selector.get_map():
+            self._selector.unregister(descriptor)
+        if events:
+            self._selector.register(descriptor, events, callback)
 
-    def watch(self, connection: socket.socket, old: int, new: int, callback: Callable[[int], object]) -> None:
-        """Change which `selectors` events of `connection` lead to `callback(events)`."""
-        if old:
-            with contextlib.suppress(KeyError):  # Ctrl-C cut the last change short.
-                self._selector.unregister(connection)
-        if new:
-            self._selector.register(connection, new, callback)
+    def _open(self, undo: contextlib.ExitStack) -> None:
+        self._selector = undo.enter_context(selectors.DefaultSelector())
+        self._wake_reader, self._wake_writer = map(undo.enter_context, socket.socketpair())
+        self._wake_writer.setblocking(False)
+        self.watch(self._wake_reader.fileno(), selectors.EVENT_READ, lambda _: self._wake_reader.recv(4096))
 
     def _wake(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._rope.send(b"\0")
-
-    def _hush(self, _: int) -> None:
-        self._bell.recv(4096)
+        try:
+            self._wakes_at = 0.0  # So that a burst of posts writes to the socket once.
+            self._wake_writer.send(b"\0")
+        except BlockingIOError:  # It has many wake-ups to read already.
+            pass
+        except BaseException:  # After Ctrl-C, others would count on a wake-up that was never sent.
+            with contextlib.suppress(OSError):
+                self._wake_writer.send(b"\0")
+            raise
 
     def _run(self) -> None:
-        self.thread_id = threading.get_ident()
         while True:
-            self._turn()
+            try:
+                self._turn()
+            except Exception as failure:
+                self._start_over(failure)
 
     def _turn(self) -> None:
         self._ring_alarms()
-        for _ in range(len(self._ready)):
-            callback, args = self._ready.popleft()
-            _guarded(callback, *args)
-            del callback, args  # The sleep below must keep nothing alive.
-        # Set before the last look for work: whoever adds some after that look sees it, and wakes us.
+        for _ in range(len(self._posted)):
+            callback, arguments = self._posted.popleft()
+            _call(callback, *arguments)
+            del callback, arguments  # The sleep below must keep nothing alive.
+        # This is set before the last look for work, so whoever posts after that look sees it, and wakes us.
         self._wakes_at = wakes_at = self._heap[0][0] if self._heap else math.inf
-        pause = 0.0 if self._ready or self._fresh else min(wakes_at - monotonic(), _LONGEST_SLEEP)
-        events = self._selector.select(pause)
+        self._posted.rotate(0)  # Any change takes the deque's lock, which orders this against the posts.
+        self._new_alarms.rotate(0)
+        pause = 0.0 if self._posted or self._new_alarms else min(wakes_at - monotonic(), _LONGEST_SLEEP)
+        ready = self._selector.select(pause)
         self._wakes_at = 0.0
-        for key, mask in events:
-            _guarded(key.data, mask)
+        for key, events in ready:
+            if self._selector.get_map().get(key.fd) is key:  # An earlier callback may have closed it.
+                _call(key.data, events)
             if self._heap and self._heap[0][0] <= monotonic():  # Busy sockets must not delay a deadline.
                 self._ring_alarms()
 
     def _ring_alarms(self) -> None:
         heap = self._heap
-        with contextlib.suppress(KeyError):  # The last one was cancelled just now.
-            while self._fresh:
-                alarm, _ = self._fresh.popitem()
+        for _ in range(len(self._new_alarms)):
+            alarm = self._new_alarms.popleft()
+            if alarm.callback is not None:
                 heapq.heappush(heap, (alarm.when, next(self._order), alarm))
         if len(heap) > self._compact_at:
             heap[:] = [entry for entry in heap if entry[2].callback is not None]
             heapq.heapify(heap)
-            self._compact_at = max(_SMALL_HEAP, 2 * len(heap))
+            self._compact_at = max(_MANY_ALARMS, 2 * len(heap))
         now = monotonic()
         while heap and (heap[0][0] <= now or heap[0][2].callback is None):
             alarm = heapq.heappop(heap)[2]
             callback, alarm.callback = alarm.callback, None
             if callback is not None:
-                _guarded(callback)
+                _call(callback)
+
+    def _start_over(self, failure: Exception) -> None:
+        """The wait itself has failed, as when the application has closed the selector's descriptor."""
+        logger.error("the reactor failed, and so did every call that was under way", exc_info=failure)
+        watched = list(self._selector.get_map().values())
+        with contextlib.suppress(OSError):
+            self._selector.close()
+        self._selector = selectors.DefaultSelector()
+        for key in watched:
+            with contextlib.suppress(OSError):
+                self._selector.register(key.fd, key.events, key.data)
+        for boundary in list(self.boundaries):
+            _call(boundary.on_error, failure)
 
     def _after_fork(self) -> None:
-        if self._is_started:
-            for resource in (self._selector, self._bell, self._rope):
+        if self.is_started:
+            for resource in (self._selector, self._wake_reader, self._wake_writer):
                 resource.close()
+        self.boundaries = weakref.WeakSet()
         self._reset()
 
 
-class Errand:
-    """A callback that the reactor runs soon, once for all the requests made before it begins."""
+class ErrorBoundary:
+    """The reactor, for one part of the library. If a callback of that part raises, `on_error` is called.
 
-    def __init__(self, callback: Callable[[], object]) -> None:
-        self._callback = callback
-        self._is_due = False
+    The part then fails the calls that it has, which might otherwise wait for ever.
+    """
 
-    def request(self) -> None:
-        if not self._is_due:
-            self._is_due = True
-            try:
-                reactor.call_soon(self._run)
-            except BaseException:  # Ctrl-C must not leave it due but not queued.
-                self._is_due = False
-                raise
+    now = staticmethod(monotonic)
 
-    def _run(self) -> None:
-        self._is_due = False
-        self._callback()
+    def __init__(self, on_error: OnError) -> None:
+        self.on_error = on_error
+        reactor.call_soon(reactor.boundaries.add, self)
+
+    def call_soon(self, callback: Callback, *arguments: object) -> None:
+        reactor.call_soon(self._call, callback, *arguments)
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> Alarm:
+        return reactor.call_at(when, lambda: self._call(callback))
+
+    def watch(self, descriptor: int, events: int, callback: Callable[[int], object]) -> None:
+        reactor.watch(descriptor, events, lambda ready: self._call(callback, ready))
+
+    def _call(self, callback: Callback, *arguments: object) -> None:
+        try:
+            callback(*arguments)
+        except Exception as failure:
+            self.on_error(failure)
+            raise
 
 
-def _guarded(callback: Callable[..., object], *args: Any) -> None:
+def _call(callback: Callback, *arguments: object) -> None:
     try:
-        callback(*args)
+        callback(*arguments)
     except Exception:
         logger.exception("internal error in the reactor")
-
-
-def _nothing() -> None:
-    pass
 
 
 reactor = Reactor()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from time import monotonic
 
+from jido_actors._loop.interrupts import synchronized
 from jido_actors._loop.reactor import reactor
 from jido_actors._platform.interpreter import daemon_thread
 
@@ -24,8 +25,8 @@ Task = Callable[[], object]
 class Threads:
     """No task waits for another to finish, unless `limit` are running.
 
-    Only one thread is called up at a time, and it calls up the next if tasks remain. So tasks that block get
-    a thread each, while a burst of short ones is worked off by a few.
+    Only one thread is woken at a time, and it wakes the next if tasks remain. So tasks that block get a
+    thread each, while a burst of short ones is worked off by a few.
     """
 
     def __init__(self, name: str, limit: float = math.inf) -> None:
@@ -37,81 +38,89 @@ class Threads:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._tasks: OrderedDict[Task, None] = OrderedDict()
-        self._idle: list[threading.Lock] = []  # Each idle thread waits on a lock of its own.
+        self._idle: list[threading.Lock] = []  # Each idle thread waits for a lock of its own to be released.
         self._room = self._usual_limit  # How many more may run at once.
-        self._is_one_coming = False
+        self._is_one_coming = False  # A thread has been woken or started, and has not yet looked for a task.
 
+    @synchronized
     def borrow(self, task: Task) -> None:
         """Run `task` soon. One that is waiting already is not added again."""
         self._tasks[task] = None
         if not self._is_one_coming:
-            self._call_up()
+            self._wake_one()
 
+    @synchronized
     def withdraw(self, task: Task) -> None:
         self._tasks.pop(task, None)
 
+    @synchronized
     def widen(self, count: int) -> None:
         """Change the limit, so that a thread that is given up as stuck does not count."""
-        with self._lock:
-            self._room += count
-        self._call_up()
+        self._room += count
+        self._wake_one()
 
-    def _call_up(self) -> None:
-        with self._lock:
-            if self._is_one_coming or not self._tasks or self._room < 1:
-                return
-            if self._idle:
-                bell = self._idle[-1]
-                # No call comes between these lines, so Ctrl-C cannot leave a thread expected but not woken.
-                del self._idle[-1]
-                self._is_one_coming = True
-                bell.release()
-                return
-            if reactor.thread_id is None:  # A call that was refused may end before the reactor has started.
-                self._start_thread()
-            else:
-                reactor.call_soon(self._start_thread)  # There, no signal can cut the start short.
+    def _wake_one(self) -> None:
+        if self._is_one_coming or not self._tasks or self._room < 1:
+            return
+        if self._idle:
+            wake_up = self._idle[-1]
+            # No call comes before the release, so Ctrl-C cannot leave a thread expected but not woken.
+            del self._idle[-1]
             self._is_one_coming = True
+            wake_up.release()
+            return
+        if reactor.is_started:
+            reactor.call_soon(self._start_thread)  # There, no signal can cut the start short.
+        else:
+            self._start_thread()
+        self._is_one_coming = True
 
     def _start_thread(self) -> None:
         try:
             daemon_thread(self._name, self._work).start()
         except RuntimeError:  # There is no thread to be had at present.
-            reactor.call_at(monotonic() + _RETRY_SECONDS, self._start_thread)
+            reactor.call_at(reactor.now() + _RETRY_SECONDS, self._start_thread)
 
     def _work(self) -> None:
-        bell = threading.Lock()
-        bell.acquire()
+        wake_up = threading.Lock()
+        wake_up.acquire()
         while True:
-            with self._lock:
-                self._is_one_coming = False
-            while self._run_one(bell):
-                pass
-            if not bell.acquire(timeout=_IDLE_SECONDS):
-                with self._lock:
-                    if not bell.acquire(blocking=False):  # It may have been rung since.
-                        self._idle.remove(bell)
-                        return
+            task = self._next_task(wake_up, True)
+            while task is not None:
+                try:
+                    task()
+                except BaseException:
+                    logger.exception("internal error on a borrowed thread")
+                task = self._next_task(wake_up, False)
+            if not wake_up.acquire(timeout=_IDLE_SECONDS) and self._leave(wake_up):
+                return
 
-    def _run_one(self, bell: threading.Lock) -> bool:
-        with self._lock:
-            try:
-                task = self._tasks.popitem(last=False)[0] if self._room >= 1 else None
-            except KeyError:
-                task = None
-            if task is None:
-                self._idle.append(bell)
-                return False
-            self._room -= 1
-        if self._tasks:
-            self._call_up()
-        try:
-            task()
-        except BaseException:
-            logger.exception("internal error on a borrowed thread")
-        with self._lock:
+    @synchronized
+    def _next_task(self, wake_up: threading.Lock, has_just_woken: bool) -> Task | None:
+        """With no task to give, it counts the thread as idle."""
+        if has_just_woken:
+            self._is_one_coming = False
+        else:
             self._room += 1
+        if not self._tasks or self._room < 1:
+            self._idle.append(wake_up)
+            return None
+        self._room -= 1
+        task, _ = self._tasks.popitem(last=False)
+        self._wake_one()
+        return task
+
+    @synchronized
+    def _leave(self, wake_up: threading.Lock) -> bool:
+        if wake_up.acquire(blocking=False):  # It was woken just as its wait ran out.
+            return False
+        self._idle.remove(wake_up)
         return True
 
 
 borrow = Threads("jido-borrowed").borrow
+
+
+def log_warning(message: str, *arguments: object) -> None:
+    """For the reactor, and for code under a lock: a log handler is user code, and may block."""
+    borrow(functools.partial(logger.warning, message, *arguments))

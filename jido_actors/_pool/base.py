@@ -9,18 +9,21 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
-from jido_actors._loop.reactor import reactor
-from jido_actors._pool import deaths, options
-from jido_actors._pool.job import Backend, Stats, stopped
-from jido_actors.errors import JidoError
+from jido_actors._loop.interrupts import synchronized
+from jido_actors._loop.reactor import Loop, reactor
+from jido_actors._platform.green import why_calls_would_hang
+from jido_actors._pool import options
+from jido_actors._pool.backend import Backend, Stats, stopped
+from jido_actors._process import deaths
+from jido_actors.errors import ConfigurationError, JidoError
 
 _SETTLE_SECONDS = 1.0
 
 
-class Ward(Protocol):
-    """An execution, as its supervisor sees it."""
+class Abortable(Protocol):
+    """An execution, as its supervisor and its owner see it."""
 
     def abort(self, error: JidoError) -> None: ...
 
@@ -28,6 +31,7 @@ class Ward(Protocol):
 class BaseSupervisor:
     """Decides where Actions run. Nothing is started until the first call."""
 
+    _loop: Loop = reactor  # Where its executions set their alarms.
     _override: ClassVar[BaseSupervisor | None] = None
     _all: ClassVar[weakref.WeakSet[BaseSupervisor]] = weakref.WeakSet()
 
@@ -37,34 +41,41 @@ class BaseSupervisor:
         self._all.add(self)
 
     def _reset(self) -> None:
-        self._backend: Backend | None = None
-        self._lock = threading.RLock()
-        self._wards: set[Ward] = set()
-        self._drained = threading.Event()
+        self._lock = threading.RLock()  # For making the backend, and for the count.
+        self._backend: Backend[Any] | None = None
         self._timed_out = 0
+        # The set locks itself. It is not under our lock, which a signal handler that calls `stop` may hold.
+        self._executions: set[Abortable] = set()
+        self._drained = threading.Event()
 
-    def _make_backend(self) -> Backend:
+    def _make_backend(self) -> Backend[Any]:
         raise NotImplementedError
 
     def stop(self, drain: float | None = 0.0) -> None:
-        """Refuse new calls, give those under way `drain` seconds, and kill the rest."""
+        """Refuse new calls, give those under way `drain` seconds (`None` is no limit), and kill the rest.
+
+        It returns once the work is dead. A refused or killed call gives an `Err` whose reason is
+        `"supervisor_stopped"`. It may be repeated, and may be called from a signal handler.
+        """
         drain = options.seconds("drain", drain)
         self._is_stopping = True
         try:
-            if self._wards:
+            if self._executions.copy():
                 self._drained.wait(drain)
         finally:
-            with self._lock:
-                backend = self._backend
-            if backend is not None:
+            if (backend := self._backend_if_any()) is not None:
                 backend.close()
-            for ward in list(self._wards):
-                ward.abort(stopped())
-        if self._wards:
+            for execution in self._executions.copy():
+                execution.abort(stopped())
+        if self._executions:
             self._drained.wait(_SETTLE_SECONDS)
 
     def stats(self) -> Stats:
-        """How many workers there are and how many are `busy`, how many calls are `queued`, and totals."""
+        """The load as it is now, and the totals since the start.
+
+        `workers`, `busy`, `starting` and `queued` are of now. `completed`, `crashed`, `timed_out`,
+        `slow_starts` and `failed_starts` are totals.
+        """
         stats = Stats() if self._backend is None else self._backend.stats()
         return dataclasses.replace(stats, timed_out=self._timed_out)
 
@@ -80,34 +91,48 @@ class BaseSupervisor:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.stop()
+    def __exit__(self, exception: type[BaseException] | None, *_: object) -> None:
+        """Wait for the calls under way, as an Executor does. After an exception, kill them."""
+        self.stop(None if exception is None else 0.0)
 
     def __repr__(self) -> str:
         stats = self.stats()
         load = f"{stats.busy} of {stats.workers} workers busy, {stats.queued} calls queued"
         return f"<{type(self).__name__}: {'stopped' if self._is_stopping else load}>"
 
-    def _admit(self, ward: Ward) -> Backend:
+    def _admit(self, execution: Abortable) -> Backend[Any]:
         """Raises `JidoError` if it cannot take the execution on."""
-        self._wards.add(ward)  # First, so that `stop` sees it or it sees `stop`.
-        if self._backend is not None and not self._is_stopping:
-            return self._backend
-        with self._lock:
-            if self._is_stopping:
-                raise stopped()
-            if self._backend is None:
-                try:
-                    reactor.start()
-                except (OSError, RuntimeError) as failure:
-                    raise deaths.no_resources(failure) from failure
-                self._backend = self._make_backend()
-            return self._backend
+        self._executions.add(execution)  # First, so that `stop` sees it or it sees `stop`.
+        if reason := why_calls_would_hang():
+            raise ConfigurationError(reason)
+        backend = self._backend
+        return self._start() if backend is None or self._is_stopping else backend
 
-    def _release(self, ward: Ward) -> None:
-        self._wards.discard(ward)
-        if self._is_stopping and not self._wards:
+    def _release(self, execution: Abortable) -> None:
+        self._executions.discard(execution)
+        if self._is_stopping and not self._executions:
             self._drained.set()
+
+    @synchronized
+    def _start(self) -> Backend[Any]:
+        if self._is_stopping:
+            raise stopped()
+        if self._backend is None:
+            try:
+                reactor.start()
+            except (OSError, RuntimeError) as failure:
+                raise deaths.no_resources(failure) from failure
+            self._backend = self._make_backend()
+        return self._backend
+
+    @synchronized
+    def _backend_if_any(self) -> Backend[Any] | None:
+        """It waits for one that another thread is making."""
+        return self._backend
+
+    @synchronized
+    def _count_timeout(self) -> None:
+        self._timed_out += 1
 
 
 def stop_all() -> None:

@@ -1,111 +1,165 @@
-"""Runs Actions on the host's own threads."""
+"""Runs Actions on the host's own threads. It has no queue, and abandons what it cannot kill."""
 
 from __future__ import annotations
 
 import functools
 import threading
 from collections.abc import Coroutine
+from queue import SimpleQueue
 from time import monotonic
 from typing import Any
 
 from jido_actors._action.context import Context
 from jido_actors._action.isolation import isolate
 from jido_actors._action.results import Continue, Err, Outcome
+from jido_actors._action.targets import target_name
 from jido_actors._call.outcomes import decode_outcome, encode_outcome, encode_progress
 from jido_actors._call.perform import as_runnable, perform
+from jido_actors._loop.interrupts import synchronized
 from jido_actors._loop.reactor import reactor
 from jido_actors._loop.threads import borrow
-from jido_actors._pool.job import Backend, Job, Stats, stopped
+from jido_actors._machine import Call
+from jido_actors._pool import backend
+from jido_actors._pool.backend import Emitted, Ended, JobListener, Patience, Request, Started, Stats
+from jido_actors._wire.code import Packer
 from jido_actors._wire.codec import decode
-
-_MOST_PROGRESS_AHEAD = 1024
-
-
-class _Shift(threading.local):
-    """While a thread reports a job's end, that execution's next job may stay on it: one hand-over less."""
-
-    client: object = None
-    next: tuple[Job, Any] | None = None
+from jido_actors._wire.frames import OVERHEAD, WINDOW
+from jido_actors.errors import JidoError
 
 
-class Threaded(Backend):
+class ThreadJob:
+    __slots__ = ("has_started", "input", "is_ended", "listener", "request")
+
+    def __init__(self, request: Request, listener: JobListener) -> None:
+        self.request = request
+        self.listener = listener
+        # Now, since an asynchronous caller may change it afterwards.
+        self.input = isolate(request.call.input)
+        # The backend's lock guards these two.
+        self.has_started = False
+        self.is_ended = False
+
+
+class _Reporting(threading.local):
+    """While a thread reports a job's end, that execution's next job may stay on it: one switch less."""
+
+    listener: JobListener | None = None
+    next_job: ThreadJob | None = None
+
+
+class ThreadBackend:
     """It never calls a job quick, so it gets no batches, where an item could wait behind a slow one."""
 
-    lends_threads = True
-
     def __init__(self) -> None:
-        self._running: set[Job] = set()
-        self._shift = _Shift()
+        self._lock = threading.RLock()
+        self._running: set[ThreadJob] = set()
         self._completed = 0
         self._is_closed = False
+        self._reporting = _Reporting()
 
-    def submit(self, job: Job, attend: bool) -> None:
-        work = job, isolate(job.call.input)  # Now, since an asynchronous caller may change it afterwards.
-        self._running.add(job)
-        if self._is_closed or job.run_limit == 0:
-            self._end(job, stopped() if self._is_closed else job.overrun().with_details(started=False))
-        elif attend and self._shift.client is job.client and self._shift.next is None:
-            self._shift.next = work
+    def new_packer(self, borrow: bool) -> Packer:
+        return Packer(borrow, None)
+
+    def prepare(self, request: Request, listener: JobListener) -> ThreadJob:
+        if request.call.timeout == 0:
+            raise backend.overran(target_name(request.call.target), 0, has_started=False)
+        return ThreadJob(request, listener)
+
+    def submit(self, job: ThreadJob, patience: Patience) -> None:
+        reporting = self._reporting
+        if not self._add(job):
+            self.kill(job, backend.stopped())
+        elif patience is Patience.BLOCKED and reporting.listener == job.listener and not reporting.next_job:
+            reporting.next_job = job
         else:
-            borrow(functools.partial(job.client.variables.copy().run, self._work, work))
+            borrow(functools.partial(job.request.variables.copy().run, self._work, job))
 
-    def kill(self, job: Job) -> None:
-        self._end(job, job.verdict)
+    def kill(self, job: ThreadJob, verdict: JidoError) -> None:
+        self._end(job, False)
+        # Even if it had ended: Ctrl-C may have cut an earlier kill short.
+        job.listener(Ended(job, (), verdict, job.has_started, in_doubt=job.has_started))
+
+    def disown(self, job: ThreadJob) -> None:
+        """The kill has ended it already."""
+
+    def withdraw(self, job: ThreadJob) -> None:
+        """There are no batches."""
+
+    def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
+        return [Err(ended.failure)]  # Only a job that was ended from outside has no outcome.
+
+    def progress(self, call: Call, payload: bytes) -> object:
+        return decode(payload, unknown="plain")
 
     def close(self) -> None:
-        self._is_closed = True
-        for job in list(self._running):
-            self._end(job, stopped())
+        for job in self._close():
+            self.kill(job, backend.stopped())
 
     def stats(self) -> Stats:
         return Stats(len(self._running), len(self._running), 0, self._completed)
 
-    def outcomes(self, job: Job) -> list[Outcome]:
-        """Only a job that was ended from outside has none yet."""
-        return [Err(job.failure)]
+    def after_fork(self) -> None:
+        """The threads are not in the fork."""
 
-    def progress(self, job: Job, payload: bytes) -> Any:
-        return decode(payload, unknown="plain")
+    @synchronized
+    def _add(self, job: ThreadJob) -> bool:
+        if not (self._is_closed or job.is_ended):
+            self._running.add(job)
+        return not self._is_closed
 
-    def _end(self, job: Job, failure: Any) -> None:
+    @synchronized
+    def _start(self, job: ThreadJob) -> bool:
+        job.has_started = not job.is_ended
+        return job.has_started
+
+    @synchronized
+    def _end(self, job: ThreadJob, has_completed: bool) -> bool:
+        """Returns whether this is its first end."""
+        was_ended, job.is_ended = job.is_ended, True
         self._running.discard(job)
-        job.end(failure)
+        self._completed += has_completed and not was_ended
+        return not was_ended
 
-    def _work(self, work: tuple[Job, Any] | None) -> None:
-        shift = self._shift
-        while work is not None:
-            job, input = work
-            if not job.is_ended and job.verdict is None:
-                outcome = self._run(job, input)
-                if not job.is_ended and job.verdict is None:
-                    job.outcomes = [outcome]
-                    self._completed += 1
-            shift.client = job.client
+    @synchronized
+    def _close(self) -> list[ThreadJob]:
+        self._is_closed = True
+        return list(self._running)
+
+    def _work(self, job: ThreadJob | None) -> None:
+        reporting = self._reporting
+        while job is not None:
+            may_start = job.request.call.may_start
+            if may_start is not None and not may_start():
+                self.kill(job, backend.no_longer_wanted())
+                return
+            if not self._start(job):
+                return
+            outcome = self._run(job)
+            if not self._end(job, True):
+                return
+            reporting.listener = job.listener
             try:
-                self._end(job, job.verdict)
+                job.listener(Ended(job, has_started=True, outcome=outcome, may_drive=True))
             finally:
-                work, shift.client, shift.next = shift.next, None, None
+                job, reporting.listener, reporting.next_job = reporting.next_job, None, None
 
-    def _run(self, job: Job, input: Any) -> Outcome:
-        began = monotonic()
-        call, client, due, alarm = job.call, job.client, job.deadline, None
-        if job.run_limit is not None:
-            due = min(began + job.run_limit, due or began + job.run_limit)
-            alarm = reactor.call_at(began + job.run_limit, lambda: self._end(job, job.overrun()))
+    def _run(self, job: ThreadJob) -> Outcome:
+        call, trace, due, variables, _, reports_start = job.request
+        began, alarm = monotonic(), None
+        if reports_start:
+            job.listener(Started(job, began))
+        if call.timeout is not None:
+            due = min(began + call.timeout, due or began + call.timeout)
+            verdict = backend.overran(target_name(call.target), call.timeout)
+            alarm = reactor.call_at(began + call.timeout, functools.partial(self.kill, job, verdict))
         data = isolate(dict(call.context)) if call.context else None
-        emit = _Emitter(job)
         span_id = None if call.span is None else call.span.id
-        visit = isolate(call.visit)
-        context = Context(
-            data, client.execution_id, client.trace_id, span_id, due, emit, visit, client.carrier
-        )
-        job.started, job.began = True, began
+        ids = trace.execution_id, trace.trace_id, span_id
+        context = Context(data, *ids, due, _Emitter(job), isolate(call.visit), trace.carrier)
         target = as_runnable(call.target)
-        outcome = client.variables.copy().run(
-            perform, target, input, context, call.may_continue, _run_coroutine
-        )
+        outcome = variables.copy().run(perform, target, job.input, context, call.may_continue, _run_coroutine)
         if alarm is not None:
-            reactor.cancel(alarm)
+            alarm.cancel()
         if isinstance(outcome, Continue):
             return outcome
         # Through the codec, so that what cannot leave a worker fails here too, and nothing stays shared.
@@ -116,18 +170,27 @@ class Threaded(Backend):
 
 
 class _Emitter:
-    __slots__ = ("_job", "_room")
+    """Holds an Action back while its progress is a `WINDOW` ahead, as a worker does."""
 
-    def __init__(self, job: Job) -> None:
+    __slots__ = ("_job", "_lock", "_repaid", "_unpaid")
+
+    def __init__(self, job: ThreadJob) -> None:
         self._job = job
-        self._room: threading.Semaphore | None = None
+        self._lock = threading.RLock()  # Among the Action's own threads.
+        self._unpaid = 0
+        self._repaid: SimpleQueue[int] = SimpleQueue()
 
-    def __call__(self, value: Any) -> None:
+    def __call__(self, value: object) -> None:
         payload = encode_progress(value)
-        if self._room is None:
-            self._room = threading.Semaphore(_MOST_PROGRESS_AHEAD)
-        if not self._job.is_ended and self._room.acquire():
-            self._job.client.job_progress(self._job, payload, self._room.release)
+        cost = len(payload) + OVERHEAD
+        self._spend(cost)
+        self._job.listener(Emitted(self._job, payload, functools.partial(self._repaid.put, cost)))
+
+    @synchronized
+    def _spend(self, cost: int) -> None:
+        while self._unpaid > WINDOW:
+            self._unpaid -= self._repaid.get()
+        self._unpaid += cost
 
 
 def _run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -1,136 +1,101 @@
-"""A call on its way through a supervisor, and what every kind of supervisor does with one."""
+"""A call on its way to a worker and back. Local workers and Ray's nodes take the same jobs.
+
+    QUEUED      It is on its way to the queue, or waits there.
+    SENT        A worker has it, and may or may not have started it.
+    KILLING     Somebody wants it dead, and has given the `verdict` that it is to end with.
+    ENDED       Nothing of it runs, and its listener has been told.
+
+SENT to QUEUED is a take-back: the job provably never began, and it keeps its place in line.
+Only `JobQueue` changes a job, on the reactor.
+"""
 
 from __future__ import annotations
 
-import contextvars
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from jido_actors._action.targets import target_name
-from jido_actors._machine import Call
-from jido_actors._wire.frames import Frame
-from jido_actors.errors import ActionExecutionError, ActionTimeoutError, JidoError
-
-if TYPE_CHECKING:
-    from jido_actors._action.results import Outcome
-    from jido_actors._pool.request import Request
-
-STOPPED = "supervisor_stopped"
+from jido_actors._loop.table import Label, Table
+from jido_actors._pool.backend import JobListener
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Definition
+from jido_actors._wire.frames import Buffer
+from jido_actors.errors import JidoError
 
 
-class Client(Protocol):
-    """The execution that a job belongs to. Its methods may be called on the reactor."""
+class JobState(Label):
+    QUEUED = enum.auto()
+    SENT = enum.auto()
+    KILLING = enum.auto()
+    ENDED = enum.auto()
 
-    execution_id: str
-    trace_id: str
-    carrier: Any  # For OpenTelemetry, or None.
-    variables: contextvars.Context  # The caller's.
-    packing: Any  # For the backend: what it has packed for this execution so far.
-    has_logged: bool
-    is_hurried: bool  # Its thread has other work, so it attends only to a reply that should come at once.
 
-    @property
-    def is_awaited(self) -> bool:
-        """Whether the caller is blocked in the call, and so cannot change its input."""
+class JobInput(Label):
+    SEND = enum.auto()
+    TAKE_BACK = enum.auto()
+    KILL = enum.auto()
+    END = enum.auto()
 
-    def job_progress(self, job: Job, payload: bytes, done: Callable[[], object]) -> None:
-        """Call `done` once the value is passed on. A worker that gets too far ahead is made to wait."""
 
-    def job_cut(self, job: Job, kept: int) -> None:
-        """A batch that is still running will start only its first `kept` inputs."""
+QUEUED, SENT, KILLING, ENDED = JobState
+SEND, TAKE_BACK, KILL, END = JobInput
 
-    def job_ended(self, job: Job) -> None:
-        """May be called more than once."""
+TRANSITIONS = Table(
+    "a job",
+    {
+        QUEUED: {SEND: SENT, KILL: KILLING, END: ENDED},
+        SENT: {TAKE_BACK: QUEUED, KILL: KILLING, END: ENDED},
+        # A caller may send it to a borrowed worker just as the reactor is told to kill it.
+        KILLING: {SEND: KILLING, TAKE_BACK: KILLING, KILL: KILLING, END: ENDED},
+        # After an internal error, or a wait for a frozen node, a job ends before its worker lets go of it.
+        ENDED: {SEND: ENDED, TAKE_BACK: ENDED, KILL: ENDED, END: ENDED},
+    },
+)
+
+
+class Parcel(NamedTuple):
+    """A call as bytes. It is the same for whichever worker gets it."""
+
+    name: str  # Of the Action, for errors.
+    message: tuple[Any, ...]  # A `CallMessage`.
+    blobs: Sequence[Buffer]
+    needs: Sequence[Definition]
+    ambient: Ambient
+    size: int  # How many inputs it holds.
+    kind: int  # Equal for calls of one Action, so that its speed can be learned.
+    is_batch: bool
+    deadline: float | None
+    limit: float | None  # On the running time of each input.
+    reports_start: bool
+
+
+class Place(Protocol):
+    """A worker or a node that has been sent a job."""
+
+    def kill(self, job: Job) -> None: ...
+    def withdraw(self, job: Job) -> None: ...
 
 
 class Job:
-    request: Request
-    reach: frozenset[str]
+    __slots__ = (
+        "is_withdrawn",
+        "listener",
+        "may_start",
+        "order",
+        "parcel",
+        "place",
+        "state",
+        "tries",
+        "verdict",
+    )
 
-    def __init__(self, call: Call, client: Client, deadline: float | None) -> None:
-        self.call = call
-        self.client = client
-        self.deadline = deadline  # For `Context.remaining`. The execution enforces it.
-        self.run_limit = call.timeout  # The supervisor enforces this.
-        self.place: Any = None  # Where the backend has put it, if anywhere.
-        self.tries = 0
-        self.verdict: JidoError | None = None  # Set before it is killed, by whoever wants that.
+    def __init__(self, parcel: Parcel, listener: JobListener, may_start: Callable[[], bool] | None) -> None:
+        self.parcel = parcel
+        self.listener = listener
+        self.may_start = may_start  # Asked just before it is sent.
+        self.state = QUEUED
+        self.order = 0  # Its place in line, from 1, once it has reached the reactor.
+        self.place: Place | None = None  # Set from when it is sent until it ends or is taken back.
+        self.verdict: JidoError | None = None  # Set in KILLING. The first one stands.
         self.is_withdrawn = False
-        self.began: float | None = None  # When it was last given to a worker.
-        self.started = self.in_doubt = False
-        self.is_quick = False
-        self.replies: list[Frame] = []  # One for each input that finished.
-        self.failure: JidoError | None = None  # Why the next input gave no reply.
-        self.outcomes: list[Outcome] | None = None  # The two above, once read.
-        self.progress_failure: JidoError | None = None  # It fails the call, even one that went on to finish.
-        self.is_ended = False
-
-    def end(self, failure: JidoError | None = None) -> None:
-        """Only the first end counts. Call it when nothing of the job runs any more."""
-        if not self.is_ended:
-            self.failure, self.is_ended = failure, True
-        self.client.job_ended(self)
-
-    def overrun(self) -> JidoError:
-        return ActionTimeoutError(
-            f"{target_name(self.call.target)} ran for more than {self.run_limit:g} s",
-            {"timeout": self.run_limit, "started": True},
-        )
-
-
-@dataclass(frozen=True)
-class Stats:
-    """A supervisor's load, and its counts since it started."""
-
-    workers: int = 0
-    busy: int = 0
-    queued: int = 0
-    completed: int = 0  # Calls that the Action finished, with a value or an error.
-    crashed: int = 0
-    timed_out: int = 0
-
-
-class Backend:
-    """Runs jobs. Any thread may call any method, and only `submit` and `close` may block."""
-
-    # Whether the thread that ends a job may go on to run the execution's machine.
-    lends_threads = False
-
-    def submit(self, job: Job, attend: bool) -> None:
-        """With `attend`, this thread has nothing else to do, and may wait a moment for the job to end."""
-        raise NotImplementedError
-
-    def kill(self, job: Job) -> None:
-        """End `job` with its `verdict`. It may not have been submitted yet, and must then never start."""
-        raise NotImplementedError
-
-    def withdraw(self, job: Job) -> None:
-        """Start no further input of a batch that `is_withdrawn`."""
-        raise NotImplementedError
-
-    def close(self) -> None:
-        """Kill all work, and return when it is dead. Later jobs fail."""
-        raise NotImplementedError
-
-    def stats(self) -> Stats:
-        raise NotImplementedError
-
-    def outcomes(self, job: Job) -> list[Outcome]:
-        """What an ended job gave. This may run user code."""
-        raise NotImplementedError
-
-    def read_if_inert(self, job: Job) -> bool:
-        """Fill in `job.outcomes` if that is quick and runs no user code."""
-        return False
-
-    def progress(self, job: Job, payload: bytes) -> Any:
-        """The value that an Action emitted. This may run user code, and may raise `CodecError`."""
-        raise NotImplementedError
-
-    def after_fork(self) -> None:
-        """In a forked host: let go of what belongs to the parent, and leave it running."""
-
-
-def stopped() -> JidoError:
-    return ActionExecutionError("the supervisor has stopped", {"reason": STOPPED})
+        self.tries = 0  # How many workers have died with it before they could start it.

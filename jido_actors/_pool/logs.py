@@ -9,16 +9,19 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from jido_actors._loop.threads import borrow
+from jido_actors._loop.interrupts import synchronized
+from jido_actors._loop.threads import borrow, log_warning
 from jido_actors._wire.codec import CodecError, decode
 from jido_actors._wire.frames import OVERHEAD
 
 logger = logging.getLogger("jido_actors")
 
-# Each worker is paused long before this. It is reached only if a handler is stuck while calls come and go.
-_MOST_BYTES = 64 << 20
+# Each worker holds itself back long before this. It is reached only if a handler is stuck while workers come
+# and go.
+_MOST_BYTES = 256 << 20
 _RESERVED = frozenset(dir(logging.makeLogRecord({}))) | {"message", "asctime"}
 
+_Record = tuple[bytes, Callable[[], object]]
 LogSink = Callable[[bytes, Callable[[], object]], object]  # As `LogRelay.put`.
 
 
@@ -28,43 +31,53 @@ class LogRelay:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._queue: deque[tuple[bytes, Callable[[], object]]] = deque()
-        self._turn = threading.Lock()
+        self._lock = threading.RLock()
+        self._queue: deque[_Record] = deque()
+        self._is_relaying = False
         self._bytes = 0
         self._dropped = 0
 
     def put(self, payload: bytes, done: Callable[[], object]) -> None:
         """`done` is called once this record, and so every earlier one, has been handled."""
-        if self._bytes > _MOST_BYTES:
-            self._dropped += bool(payload)
+        if not self._add((payload, done)):
             done()
-            return
-        self._bytes += len(payload) + OVERHEAD
-        self._queue.append((payload, done))
-        if not self._turn.locked():
+
+    @synchronized
+    def _add(self, record: _Record) -> bool:
+        if self._bytes > _MOST_BYTES:
+            self._dropped += bool(record[0])
+            return False
+        self._bytes += len(record[0]) + OVERHEAD
+        self._queue.append(record)
+        if not self._is_relaying:
             borrow(self._relay)
+        return True
+
+    @synchronized
+    def _begin(self) -> bool:
+        """Returns whether this thread is the one to relay."""
+        was_relaying, self._is_relaying = self._is_relaying, True
+        return not was_relaying
+
+    @synchronized
+    def _next(self) -> _Record | None:
+        if self._queue:
+            self._bytes -= len(self._queue[0][0]) + OVERHEAD
+            return self._queue.popleft()
+        if self._dropped:
+            log_warning("dropped %d log records of workers while a log handler was stuck", self._dropped)
+        self._is_relaying, self._dropped = False, 0
+        return None
 
     def _relay(self) -> None:
-        while self._queue and self._turn.acquire(blocking=False):
+        for payload, done in iter(self._next, None) if self._begin() else ():
             try:
-                while self._queue:
-                    self._relay_one(*self._queue.popleft())
-                if self._dropped:
-                    dropped, self._dropped = self._dropped, 0
-                    logger.warning("dropped %d log records of workers while a log handler was stuck", dropped)
-            finally:
-                self._turn.release()
-
-    def _relay_one(self, payload: bytes, done: Callable[[], object]) -> None:
-        try:
-            if payload:
-                _handle(decode(payload, unknown="refuse"))
-        except CodecError:
-            pass  # Junk from a broken worker.
-        except BaseException:
-            logger.exception("a log handler or filter failed on a worker's record")
-        finally:
-            self._bytes -= len(payload) + OVERHEAD
+                if payload:
+                    _handle(decode(payload, unknown="refuse"))
+            except CodecError:
+                pass  # Junk from a broken worker.
+            except BaseException:
+                logger.exception("a log handler or filter failed on a worker's record")
             done()
 
 

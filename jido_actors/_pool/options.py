@@ -12,6 +12,7 @@ from typing import Any
 
 from jido_actors._platform import gaps
 from jido_actors._sandbox.policy import Sandbox
+from jido_actors._wire.control import SandboxSettings, Settings
 from jido_actors.errors import ConfigurationError
 
 
@@ -29,6 +30,16 @@ class Options:
     memory_limit: int | None
     grace: float
     sandbox: Sandbox | None
+    start_timeout: float | None
+
+    def for_template(self, directory: str) -> Settings:
+        """`directory` is the host's, which a sandbox keeps closed."""
+        walls: SandboxSettings | None = None
+        if (sandbox := self.sandbox) is not None:
+            read, write = list(sandbox.read), list(sandbox.write)
+            walls = {"read": read, "write": write, "network": sandbox.network, "private": directory}
+        limits = self.max_message_size, self.memory_limit, self.grace
+        return Settings(self.preload, *limits, self.max_calls_per_worker == 1, walls)
 
 
 def checked_options(
@@ -43,6 +54,7 @@ def checked_options(
     max_message_size: int | None = None,
     grace: float = 0.0,
     sandbox: Sandbox | None = None,
+    start_timeout: float | None = 120.0,
 ) -> Options:
     """Raises `ConfigurationError`. Whether this machine can enforce them is for `require_support` to say."""
     if initializer is not None and not callable(initializer):
@@ -54,6 +66,8 @@ def checked_options(
         raise refusal("max_calls_per_worker", calls, "1 in a sandbox, which gives each call a fresh process")
     if isinstance(grace, bool) or not isinstance(grace, float | int) or not 0 <= grace < 1e9:
         raise refusal("grace", grace, "a finite number of seconds, 0 or more")
+    if start_timeout == 0:
+        raise refusal("start_timeout", start_timeout, "a number of seconds above 0, or None")
     largest = 1 << 30 if sandbox is None else 32 << 20
     return Options(
         max_workers=_count_or("max_workers", max_workers, default_workers(os.cpu_count() or 1)),
@@ -66,6 +80,7 @@ def checked_options(
         memory_limit=min(_count_or("memory_limit", memory_limit, 0, least=1 << 20), sys.maxsize) or None,
         grace=float(grace),
         sandbox=sandbox,
+        start_timeout=seconds("start_timeout", start_timeout),
     )
 
 

@@ -1,254 +1,165 @@
-"""A queue of jobs and the workers that take them.
-
-Other threads touch two things, both with single atomic operations: they take or return an idle link, and they
-add to the queue. All else happens on the reactor, so there is no lock for Ctrl-C to leave in a bad state.
-"""
+"""Matches waiting jobs with the workers of this machine, in the order in which the jobs were made."""
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections import OrderedDict
-from time import monotonic
 
-from jido_actors._loop.reactor import Alarm, Errand, reactor
+from jido_actors._loop.reactor import Alarm
+from jido_actors._platform import gaps
 from jido_actors._platform.machine import usable_cores
-from jido_actors._pool import deaths
-from jido_actors._pool.crew import Crew
-from jido_actors._pool.job import Job, Stats, stopped
-from jido_actors._pool.lifecycle import SERVING, STARTING
-from jido_actors._pool.link import Link
+from jido_actors._pool import speeds
+from jido_actors._pool.backend import Patience, Stats
+from jido_actors._pool.fleet import Fleet
+from jido_actors._pool.job import Job
+from jido_actors._pool.lending import Lender
 from jido_actors._pool.logs import LogSink, log_relay
 from jido_actors._pool.options import Options
-from jido_actors._pool.output import Output
-from jido_actors._pool.request import WireBackend
-from jido_actors._pool.speeds import Speeds
-from jido_actors.errors import JidoError
+from jido_actors._pool.remote import RemoteBackend
+from jido_actors._pool.worker import Worker, Workplace
+from jido_actors._process.output import Output
+from jido_actors._process.states import BUSY, IDLE, LENT, STARTING
 
-_PATIENCE = 0.005  # How long a quick job may wait for a busy worker before another is started.
-_FEW = 8  # So many quick jobs take less time together than waking a second worker does.
+_PATIENCE = 0.005  # How long a quick job may wait for a busy worker before more are started than cores.
 _MOST_AHEAD = 128
-_MOST_TRIES = 5
+_CLOSE_SECONDS = 1.5
 
 
-class Pool(WireBackend):
+class Pool(RemoteBackend):
     def __init__(self, options: Options, output: Output, relay_log: LogSink = log_relay.put) -> None:
-        self.options = options
-        self.relay_log = relay_log
-        self.speeds = Speeds()
-        self.completed = 0
-        self._output = output
+        gaps.log_weaknesses_once()  # Here, on a caller's thread, since the reactor must run no log handler.
+        super().__init__(options)
+        self._speeds = speeds.Speeds()
+        shared = Workplace(self._loop, options, self.queue, self._speeds, relay_log)
+        self._lender = Lender(shared, output.identity, lambda worker: self._fleet.on_advance(worker))
+        self._fleet = Fleet(shared, output, self._on_change, self._lender.recall)
         self._cores = usable_cores()
-        self._crew = Crew(self, output)
-        self._links, self._idle = self._crew.links, self._crew.idle
-        self._queue: OrderedDict[Job, None] = OrderedDict()
-        self.request_balance = Errand(self._balance).request
-        self._last_shipped = 0.0
+        self._is_loan_wanted = False  # A caller would have borrowed a worker. Callers set it, as a hint.
+        self._sent_ahead: Worker | None = None  # The one that was last sent several jobs at once.
+        self._last_sent = 0.0
         self._growth_alarm: Alarm | None = None
-        self._is_closed = False
 
     # On any thread.
 
-    def send(self, job: Job, attend: bool) -> None:
-        limit = self.options.call_timeout
-        if limit is not None and (job.run_limit is None or limit < job.run_limit):
-            job.run_limit = limit
-        if job.run_limit == 0:
-            job.end(job.overrun().with_details(started=False))
-        elif not (self._idle and not self._queue and self._ship_here(job, attend)):
-            self._enqueue(job)
-
-    def _ship_here(self, job: Job, attend: bool) -> bool:
-        taken = len(self._links) - len(self._idle)
-        alone, is_quick = taken <= 0, job.request.kind in self.speeds.quick
-        if attend and job.client.is_hurried:
-            attend = alone and is_quick
-        elif (
-            is_quick and not alone
-        ):  # A crowd of threads spends less time switching if it leaves the sockets.
-            attend = attend and taken < self._cores and monotonic() - self._last_shipped > _PATIENCE
-        if is_quick and not (attend or alone or job.request.is_bulky):
-            return False  # One of a burst, it seems. The reactor sends those together.
-        try:
-            output = self._output.identity()
-            try:
-                link = self._idle.pop()
-            except IndexError:
-                return False
-            if link.output == output and job.request.size <= link.calls_left:
-                return link.ship([job], job.request.size, attend=attend, alone=alone)
-            reactor.call_soon(self.link_free, link)
-            return False
-        except BaseException:  # Ctrl-C may have come while we had a link that nobody else knows of.
-            reactor.call_soon(self._crew.retire_lost)
-            raise
-
-    def _enqueue(self, job: Job) -> None:
-        if self._is_closed:
-            job.end(stopped())
-        elif len(self._queue) >= self.options.max_queued and self._waiting() >= self.options.max_queued:
-            job.end(deaths.overloaded(self.options.max_queued))
-        else:
-            self._crew.initializer = self.initializer
-            self._crew.ambient, self._crew.may_grow = job.request.ambient, True
-            self._queue[job] = None
-            self.request_balance()
-
-    def _waiting(self) -> int:
-        """Queued jobs that wait for another to end, and not just for a worker to start."""
-        return len(self._queue) + self._busy() - self.options.max_workers
-
-    def _busy(self) -> int:
-        return sum(bool(link.shipment.jobs) for link in list(self._links))
-
-    def kill(self, job: Job) -> None:
-        reactor.call_soon(self._kill, job)
-
-    def withdraw(self, job: Job) -> None:
-        reactor.call_soon(self._withdraw, job)
+    def submit(self, job: Job, patience: Patience) -> None:
+        if patience is not Patience.NONE and not job.parcel.is_batch:
+            ahead = self._sent_ahead
+            is_next = ahead is None or len(ahead.jobs) <= 1
+            if is_next and (job.may_start is None or job.may_start()) and self._lender.lend_to(job, patience):
+                return
+            self._is_loan_wanted = True
+        self.queue.submit(job)
 
     def stats(self) -> Stats:
-        links = list(self._links)
-        workers = sum(link.state is SERVING or bool(link.shipment.jobs) for link in links)
-        sent_ahead = sum(max(len(link.shipment.jobs) - 1, 0) for link in links)
-        return Stats(workers, self._busy(), len(self._queue) + sent_ahead, self.completed, self._crew.crashed)
+        fleet = self._fleet
+        workers, completed = fleet.census
+        loads = [len(worker.jobs) for worker in workers]
+        return Stats(
+            workers=sum(bool(each.jobs) or each.process.state in (IDLE, LENT) for each in workers),
+            busy=sum(map(bool, loads)),
+            queued=len(self.queue) + sum(load - 1 for load in loads if load),
+            completed=completed + sum(worker.shipment.completed for worker in workers),
+            crashed=fleet.crashed,
+            starting=sum(worker.process.state is STARTING for worker in workers),
+            slow_starts=fleet.slow_starts,
+            failed_starts=fleet.failed_starts,
+        )
 
     def close(self) -> None:
-        closing = threading.Event()
+        closed = threading.Event()
         self.abandon()
-        reactor.call_soon(closing.set)
-        closing.wait()
-        self._crew.wait_until_gone()
+        self._loop.call_soon(closed.set)
+        self._fleet.wait_until_gone(closed, _CLOSE_SECONDS + self.options.grace)
 
     def abandon(self) -> None:
         """Close without waiting."""
-        self._is_closed = True
-        reactor.call_soon(self._close)
+        self._loop.call_soon(self._close)
 
     def after_fork(self) -> None:
-        self._queue.clear()
-        self._crew.after_fork()
-
-    def link_free(self, link: Link) -> None:
-        if self._queue and reactor.thread_id == threading.get_ident() and self._feed(link):
-            return
-        link.idle_since = monotonic()
-        self._idle.append(link)
-        # A job's sender queues it and then has the idle links looked at, so one of us finds the other.
-        if self._queue:
-            self.request_balance()
-
-    def requeue(self, jobs: list[Job]) -> None:
-        for job in reversed(jobs):
-            if job.verdict is not None or job.is_withdrawn:
-                job.end(job.verdict)
-            else:
-                self._queue[job] = None
-                with contextlib.suppress(KeyError):  # The reactor has taken it already.
-                    self._queue.move_to_end(job, last=False)
-        self.request_balance()
+        for spawner in self._fleet.spawners:
+            spawner.after_fork()
+        self._fleet.spawners = ()
 
     # On the reactor.
 
-    def fail_queued(self, error: JidoError, count: int | None) -> None:
-        for job in list(self._queue)[:count]:
-            self._queue.pop(job, None)
-            job.end(error.with_details())
-
-    def _kill(self, job: Job) -> None:
-        link = job.place
-        if link is None:
-            self._queue.pop(job, None)
-            job.end(job.verdict)
-        else:
-            link.kill(job)
-
-    def _withdraw(self, job: Job) -> None:
-        if (link := job.place) is not None:
-            link.take_back()
-        elif self._queue.pop(job, True) is None:
-            job.end()
+    def _free_places(self) -> int:
+        return self.options.max_workers - sum(bool(worker.jobs) for worker in self._fleet.workers)
 
     def _balance(self) -> None:
-        if self._is_closed:
-            self._close()
-            return
-        with contextlib.suppress(IndexError):  # Another thread took the last idle link.
-            while self._queue and self._idle:
-                link = self._idle.pop()
-                if not self._feed(link):
-                    self._idle.append(link)
-                    break
-        if self._queue:
+        fleet, waiting = self._fleet, self.queue.waiting
+        if waiting:
+            fleet.initializer = self.initializer
+            fleet.follow(next(iter(waiting)).parcel)
+            self._feed_idle()
+        if waiting and self._lender and not self._is_held_back():
+            self._lender.recall()
+            self._feed_idle()
+        if waiting:
             self._grow()
+        elif self._is_loan_wanted and fleet.idle:
+            self._is_loan_wanted = False
+            self._lend(fleet.idle[-1])
 
-    def _feed(self, link: Link) -> bool:
-        """Give a free link the next jobs. Returns false if the link is still free."""
-        if self._is_closed or link.output != self._output.identity():
-            link.retire()
-            return True
-        jobs = self._next_jobs(link)
-        if not jobs:
-            return False
-        self._last_shipped = monotonic()
-        if not link.ship(jobs, len(jobs) - 1 + jobs[0].request.size):
-            self.requeue(jobs)
-        elif link.calls_left <= 1:
-            self._crew.keep_spare()
-        return True
+    def _is_held_back(self) -> bool:
+        """No job is sent while earlier ones wait in a worker, since those may be taken back."""
+        return self._sent_ahead is not None and len(self._sent_ahead.jobs) > 1
 
-    def _next_jobs(self, link: Link) -> list[Job]:
-        queue, quick = self._queue, self.speeds.quick
-        # Each core gets a share, so that one does not take all of a small burst.
-        room = min(_MOST_AHEAD, link.calls_left, max(_FEW, 1 + len(queue) // self._cores))
-        jobs: list[Job] = []
-        while queue and len(jobs) < room:
-            job, _ = queue.popitem(last=False)
-            request = job.request
-            may_share = request.kind in quick and not request.is_bulky
-            if job.verdict is not None or job.is_withdrawn:
-                job.end(job.verdict)
-            elif job.call.may_start is not None and not job.call.may_start():
-                job.end(deaths.no_longer_wanted())
-            elif job.tries >= _MOST_TRIES:
-                job.end(deaths.never_taken())
-            elif jobs and not may_share:
-                queue[job] = None
-                queue.move_to_end(job, last=False)
-                break
-            else:
-                if request.size > link.calls_left:
-                    job.request = request._replace(size=int(link.calls_left))
-                jobs.append(job)
-                if not may_share:
-                    break
-        return jobs
+    def _feed_idle(self) -> None:
+        for worker in self._fleet.idle[::-1]:
+            if not self.queue.waiting or self._is_held_back():
+                return
+            first = self.queue.first(worker.shipment.last_order)
+            if first is not None and self._fleet.take(worker):
+                self._feed(worker, first)
+
+    def _feed(self, worker: Worker, first: Job) -> None:
+        jobs = [first]
+        if self._may_go_ahead(first):
+            room = min(_MOST_AHEAD, worker.shipment.calls_left)
+            for job in self.queue.waiting:
+                if job.order > first.order:
+                    if len(jobs) >= room or not self._may_go_ahead(job):
+                        break
+                    jobs.append(job)
+        self._last_sent = self._loop.now()
+        self._sent_ahead = worker if len(jobs) > 1 else None
+        is_alone = len(jobs) == len(self.queue.waiting) == 1 and not any(w.jobs for w in self._fleet.workers)
+        worker.send(jobs, expect_soon=is_alone and self._speeds[first.parcel.kind] < speeds.QUICK)
+        if worker.shipment.calls_left <= 1:
+            self._fleet.keep_spare()
+
+    def _may_go_ahead(self, job: Job) -> bool:
+        """Whether it may wait in a worker behind other jobs, or have some wait behind it."""
+        parcel = job.parcel
+        is_plain = not (parcel.is_batch or parcel.blobs or parcel.reports_start or job.may_start)
+        return is_plain and self._speeds[parcel.kind] < speeds.TINY
+
+    def _lend(self, worker: Worker) -> None:
+        if worker.shipment.calls_left > 1 and self._fleet.take(worker):
+            self._lender.offer(worker, self._fleet.output_of(worker))
 
     def _grow(self) -> None:
-        crew = self._crew
-        if len(self._links) >= self.options.max_workers:
+        fleet = self._fleet
+        if len(fleet.workers) >= self.options.max_workers or self._is_held_back():
             return
-        wanted = len(self._queue) - len(crew.starting)
-        if monotonic() - self._last_shipped < _PATIENCE and self._is_next_quick():
+        wanted = len(self.queue.waiting) - len(fleet.starting)
+        is_quick = self._speeds[next(iter(self.queue.waiting)).parcel.kind] < speeds.QUICK
+        if (
+            is_quick
+            and self.options.max_calls_per_worker != 1
+            and self._loop.now() < self._last_sent + _PATIENCE
+        ):
             # The queue is moving, and more workers than cores would not move it faster.
-            wanted = min(wanted, self._cores - sum(link.state in (STARTING, SERVING) for link in self._links))
+            alive = sum(each.process.state in (STARTING, IDLE, LENT, BUSY) for each in fleet.workers)
+            wanted = min(wanted, self._cores - alive)
             if self._growth_alarm is None or self._growth_alarm.callback is None:
-                self._growth_alarm = reactor.call_at(monotonic() + _PATIENCE, self._balance)
-        elif not self._links - crew.starting:
-            wanted = min(wanted, self._cores - len(crew.starting))  # First see whether any can start.
-        crew.grow(wanted)
-
-    def _is_next_quick(self) -> bool:
-        try:
-            job = next(iter(self._queue))
-        except (StopIteration, RuntimeError):  # Another thread has just added to it.
-            return True
-        return job.request.kind in self.speeds.quick and self.options.max_calls_per_worker != 1
+                self._growth_alarm = self._loop.call_at(self._loop.now() + _PATIENCE, self._on_change)
+        elif len(fleet.starting) == len(fleet.workers):
+            wanted = min(wanted, self._cores - len(fleet.starting))  # First see whether any can start.
+        fleet.grow(wanted)
 
     def _close(self) -> None:
-        self.fail_queued(stopped(), None)
-        for link in list(self._links):
-            for job in list(link.shipment.jobs):
-                job.verdict = job.verdict or stopped()
-                link.kill(job)
-        self._crew.close()
+        self.queue.close()
+        self._fleet.close()
+
+    def _kill_workers(self) -> None:
+        self._fleet.destroy()

@@ -1,65 +1,88 @@
-"""The calls that have been sent to one worker, and the tickets that decide which of them start.
-
-Each input has a number, and the number is written to a pipe that both sides can read. The worker must take
-an input's ticket before it starts that input. The host may take the tickets that are left. A read is atomic,
-so each input is the worker's or the host's, never both: what the host takes back has not started and never
-will, and it can go to another worker.
-"""
+"""What has been sent to one worker, and how far it has got. It goes with the connection when that is lent."""
 
 from __future__ import annotations
 
-import array
+import marshal
+import math
 import os
-from collections import deque
+from collections.abc import Sequence
 
-from jido_actors._platform.descriptors import ATOMIC_WRITE
-from jido_actors._pool.job import Job
-from jido_actors._wire.frames import TICKET
-
-MOST_INPUTS = 512  # Their tickets fit in the smallest pipe, which holds one page.
+from jido_actors._pool.job import Parcel
+from jido_actors._pool.options import Options
+from jido_actors._process.connection import Connection
+from jido_actors._sandbox.policy import Sandbox
+from jido_actors._wire import frames
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Definition, Initializer
+from jido_actors._wire.frames import Buffer
+from jido_actors._wire.inventory import Inventory
 
 
 class Shipment:
-    def __init__(self) -> None:
-        self.tickets, self._dispenser = os.pipe()
-        os.set_blocking(self.tickets, False)
-        self.credits, self.creditor = os.pipe()
-        self.jobs: deque[Job] = deque()  # In order. The first is the one being worked on.
-        self.due = 1  # The number whose reply comes next.
+    """Its methods give the buffers to write. Each input has a number: see the tickets in `Connection`."""
+
+    def __init__(self, connection: Connection, options: Options) -> None:
+        self._sandbox = options.sandbox
+        self._connection = connection
+        self._inventory = Inventory()
+        self._ambient: Ambient | None = None  # The one that the worker has.
+        self._unused = 1  # No number is used twice, so the worker can tell what was taken back.
+        self.due = 1  # The number whose answer comes next.
         self.end = 1  # One past the last number that the worker has taken or may still take.
-        self._unused = 1  # Numbers are never used twice, so the worker can tell what was taken back.
+        self.calls_left: float = options.max_calls_per_worker or math.inf
+        self.completed = 0
+        self.last_order = 0  # That of the latest job which it may have started. It gets no earlier one.
 
-    def begin(self, jobs: list[Job], inputs: int) -> int:
-        """Returns the first number."""
-        first = self.due = self._unused
-        self.end = self._unused = first + inputs
-        self.jobs += jobs
-        if inputs == 1:
-            os.write(self._dispenser, TICKET.pack(first))
-        else:
-            tickets = array.array("Q", range(first, self.end)).tobytes()
-            for start in range(0, len(tickets), ATOMIC_WRITE):  # So that nobody can read half a ticket.
-                os.write(self._dispenser, tickets[start : start + ATOMIC_WRITE])
-        return first
+    def set_up(self, initializer: Initializer | None, ambient: Ambient) -> list[Buffer]:
+        out: list[Buffer] = []
+        blobs: list[Buffer] = []
+        self._prepare(ambient, initializer.needs if initializer else (), out)
+        field = None if initializer is None else initializer.packed.to_field(blobs)
+        return out + frames.frame(frames.SET_UP, 0, marshal.dumps(field), blobs)
 
-    def take_back(self) -> list[Job]:
-        """Stop anything more from starting. Returns the jobs of which nothing has started."""
-        try:
-            self.end -= len(os.read(self.tickets, MOST_INPUTS * TICKET.size)) // TICKET.size
-        except BlockingIOError:
-            return []
-        # A batch travels alone, so wherever there are several jobs, each has one number.
-        kept = self.end - self.due
-        if self.jobs and self.jobs[0].replies:
-            kept = 1
-        return [self.jobs.pop() for _ in range(len(self.jobs) - kept)][::-1]
+    def begin(self, parcels: Sequence[Parcel], size: int, expect_soon: bool) -> list[Buffer]:
+        """Issue the tickets. `size` is how many inputs of each to run: a batch travels alone, so often 1."""
+        out: list[Buffer] = []
+        if self._inventory.dropped:
+            out += frames.frame(frames.FORGET, 0, marshal.dumps(self._inventory.take_dropped()))
+        first = number = self.due = self._unused
+        for parcel in parcels:
+            if parcel.needs or parcel.ambient is not self._ambient:
+                self._prepare(parcel.ambient, parcel.needs, out)
+            body = marshal.dumps((parcel.message, size, parcel.deadline, parcel.limit))  # A `Dispatch`.
+            out += frames.frame(frames.CALL, number, body, parcel.blobs, expect_soon)
+            number += size
+        self.end = self._unused = number
+        self._connection.issue_tickets(first, number - first)
+        return out
 
-    def is_running(self, job: Job) -> bool:
-        """After `take_back`: whether `job` is the last that the worker took, so that a kill hits it alone."""
-        return self.due < self.end and self.jobs[-1] is job
+    def count_answer(self) -> None:
+        self.due += 1
+        self.calls_left -= 1
+        self.completed += 1
 
-    def close(self) -> None:
-        os.close(self.tickets)
-        os.close(self._dispenser)
-        os.close(self.credits)
-        os.close(self.creditor)
+    def take_back(self) -> None:
+        """Stop any further input from starting."""
+        self.end -= self._connection.take_tickets()
+
+    def assume_started(self) -> None:
+        """After Ctrl-C, when nobody knows what was sent: count one input as running."""
+        self._connection.take_tickets()
+        self.end = self.due + 1
+
+    def _prepare(self, ambient: Ambient, needs: Sequence[Definition], out: list[Buffer]) -> None:
+        if ambient is not self._ambient:
+            told = ambient if self._sandbox is None else _without_secrets(ambient, self._sandbox)
+            out += frames.frame(frames.AMBIENT, 0, marshal.dumps(tuple(told)))
+            self._ambient = ambient
+        for definition in self._inventory.add(needs):
+            blobs: list[Buffer] = []
+            body = definition.packed.to_field(blobs), [need.id for need in definition.needs]
+            out += frames.frame(frames.DEFINE, definition.id, marshal.dumps(body), blobs)
+
+
+def _without_secrets(ambient: Ambient, sandbox: Sandbox) -> Ambient:
+    """Neither the host's environment nor a Ray node's reaches the worker, not even its memory."""
+    environment = {os.fsencode(name): os.fsencode(text) for name, text in sandbox.env.items()}
+    path = [os.path.normpath(os.path.join(ambient.directory, entry)) for entry in ambient.path]
+    return ambient._replace(environment=environment, path=path)

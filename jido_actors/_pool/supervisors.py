@@ -7,18 +7,40 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from jido_actors._pool import options
+from jido_actors._pool.backend import Backend
 from jido_actors._pool.base import BaseSupervisor
-from jido_actors._pool.in_process import Threaded
-from jido_actors._pool.job import Backend
-from jido_actors._pool.output import Output
+from jido_actors._pool.in_process import ThreadBackend
 from jido_actors._pool.pool import Pool
+from jido_actors._process.output import Output
 from jido_actors._sandbox.policy import Sandbox
 from jido_actors._wire.control import once_sandboxed
 from jido_actors.errors import ConfigurationError
 
 
 class Supervisor(BaseSupervisor):
-    """Runs each Action in a worker process, which it can kill. A bad option raises `ConfigurationError`."""
+    """Runs each Action in a worker process, which it can kill.
+
+    Nothing starts until the first call. The end of a `with` block waits for the calls under way and stops the
+    supervisor; after an exception, it kills them.
+
+    Args:
+        max_workers: How many calls may run at once. By default 32, or 4 more than the cores.
+        preload: Modules to import once, in the process that workers are forked from.
+        initializer: A function that each worker calls before its first Action.
+        max_calls_per_worker: A worker retires after so many calls. 1 gives each call a fresh process.
+        max_queued: With so many calls waiting, the next fails at once. By default 1,000,000.
+        call_timeout: Seconds for the running time of each Action.
+        memory_limit: Bytes for a worker together with its descendants.
+        max_message_size: Bytes in one reply. By default 1 GiB, or 32 MiB in a sandbox.
+        grace: Seconds for an Action's `finally` blocks before it is killed.
+        stdout: Where workers print: a file, a descriptor or `subprocess.DEVNULL`. By default, as the host.
+        stderr: Likewise, or `subprocess.STDOUT`.
+        sandbox: Confines each call, for code that you do not trust.
+        start_timeout: Seconds for `preload` and the initializer, after which a worker's start has failed.
+
+    Raises:
+        ConfigurationError: An option is bad, or this machine cannot enforce it.
+    """
 
     def __init__(
         self,
@@ -35,6 +57,7 @@ class Supervisor(BaseSupervisor):
         stdout: IO[Any] | int | None = None,
         stderr: IO[Any] | int | None = None,
         sandbox: Sandbox | None = None,
+        start_timeout: float | None = 120.0,
     ) -> None:
         self._options = options.checked_options(
             max_workers,
@@ -47,6 +70,7 @@ class Supervisor(BaseSupervisor):
             max_message_size=max_message_size,
             grace=grace,
             sandbox=sandbox,
+            start_timeout=start_timeout,
         )
         self._require_support()
         try:
@@ -63,7 +87,7 @@ class Supervisor(BaseSupervisor):
     def _require_support(self) -> None:
         options.require_support(self._options)
 
-    def _make_backend(self) -> Backend:
+    def _make_backend(self) -> Backend[Any]:
         pool = Pool(self._options, self._output)
         weakref.finalize(self, pool.abandon).atexit = False
         return pool
@@ -76,8 +100,8 @@ class InProcessSupervisor(BaseSupervisor):
         """It takes no options."""
         super().__init__()
 
-    def _make_backend(self) -> Backend:
-        return Threaded()
+    def _make_backend(self) -> Backend[Any]:
+        return ThreadBackend()
 
 
 _default = Supervisor()  # It holds nothing until it is used.

@@ -7,6 +7,8 @@ from typing import Any
 
 from jido_actors._action.action import Runnable
 from jido_actors._action.targets import Sealed, is_action
+from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._wire.code.diagnosis import faults_in
 from jido_actors._wire.code.importable import imported
 from jido_actors._wire.code.pickler import Pickler
 
@@ -37,7 +39,14 @@ def reach_of(target: Any) -> Reach:
         return name.reach
     if isinstance(name, str) and is_action(name) and not isinstance(target, Sealed):
         return frozenset({name.partition(":")[0].partition(".")[0]})
-    return _Tracer().packages_of(target)
+    try:
+        return _Tracer().packages_of(target)
+    except Exception as failure:  # Packing the call names what cannot be sent, unless the worker has its own.
+        reraise_interruption(failure)
+    faults = list(faults_in("target", target))
+    if not all(place for _, place in faults):
+        return frozenset()
+    return _Tracer(unsendable={place: error for error, place in faults if place}).packages_of(target)
 
 
 class _Tracer(Pickler):

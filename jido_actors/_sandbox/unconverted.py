@@ -11,7 +11,7 @@ from typing import Any
 
 from jido_actors._action.action import Action, PlainFunction, Runnable
 from jido_actors._action.context import Context
-from jido_actors._action.targets import is_model
+from jido_actors._action.mappings import is_model
 from jido_actors._wire.codec import CodecError, decode, encode
 from jido_actors.errors import InvalidInputError
 

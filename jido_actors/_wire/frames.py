@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import socket
 import struct
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 # kind, number, hint, size of the payload
 HEADER: Final = struct.Struct("<BQIQ")
@@ -31,6 +31,7 @@ RETIRING: Final = 0xB6  # It will take no further ticket, and exits once the hos
 DOOMED: Final = 0xB7  # The next answer counts only once the worker is dead. It takes no further ticket.
 
 TO_WORKER: Final = frozenset({BLOB, AMBIENT, DEFINE, FORGET, SET_UP, CALL})
+ANSWERS: Final = frozenset({VALUE, OUTCOME, FAILURE})
 FROM_WORKER: Final = frozenset({BLOB, VALUE, OUTCOME, FAILURE, PROGRESS, LOG, READY, RETIRING, DOOMED})
 
 # What a frame costs its reader beyond its bytes, so that a flood of empty ones is counted too.
@@ -44,8 +45,17 @@ CREDIT: Final = 64 * 1024
 
 Buffer = bytes | memoryview
 
-# kind, number, hint, payload, blobs
-Frame = tuple[int, int, int, bytes, tuple[io.BytesIO, ...]]
+
+class Frame(NamedTuple):
+    kind: int
+    number: int
+    hint: int
+    payload: bytes
+    blobs: tuple[io.BytesIO, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.payload) + sum(len(blob.getvalue()) + OVERHEAD for blob in self.blobs)
 
 
 class Blob(io.BytesIO):
@@ -122,7 +132,7 @@ class FrameReader:
             if kind == BLOB or self._blobs:
                 self._add(frames, (kind, number, hint), Blob(data[start:position]), size)
             else:
-                frames.append((kind, number, hint, data[start:position], ()))
+                frames.append(Frame(kind, number, hint, data[start:position]))
         if position < end:
             if data[position] not in self._kinds:
                 raise self._refusal(data[position], 0)
@@ -160,5 +170,5 @@ class FrameReader:
             self._blobs.append(buffer)
             self._blob_bytes += size + OVERHEAD
         else:
-            frames.append((*header, buffer.getvalue(), tuple(self._blobs)))
+            frames.append(Frame(*header, buffer.getvalue(), tuple(self._blobs)))
             self._blobs, self._blob_bytes = [], 0

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Set
 from pathlib import PurePath
 from typing import Any
 
-from jido_actors._action.targets import is_model
+from jido_actors._action.mappings import is_model
 from jido_actors.errors import JidoError
 
 _LONGEST_NUMBER = 1 << 18  # In bits. The time that decimal digits take grows with the square.

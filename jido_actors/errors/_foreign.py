@@ -37,3 +37,13 @@ def explained(cls: type[JidoError], what: str, failure: BaseException, **details
     error = cls(f"{what}: {cause.message}", {"exception": type(failure).__name__, **details})
     error._lineage, error.__cause__ = cause._lineage, failure
     return error
+
+
+def with_hint(error: JidoError, hint: str) -> JidoError:
+    """A copy whose message ends with the hint, if there is one."""
+    if not hint:
+        return error
+    hinted = error.with_details()
+    hinted.message = f"{error.message}. Perhaps this is why: {hint}"
+    hinted.args = (hinted.message,)
+    return hinted

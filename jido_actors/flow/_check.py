@@ -8,7 +8,8 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from jido_actors._action.targets import Instruction, Sealed, is_action, is_model
+from jido_actors._action.mappings import is_model
+from jido_actors._action.targets import Instruction, Sealed, is_action
 from jido_actors.flow._components import (
     ON_ERROR,
     Case,

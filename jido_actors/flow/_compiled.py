@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jido_actors._action.targets import Instruction, as_mapping, target_name
+from jido_actors._action.mappings import as_mapping
+from jido_actors._action.targets import Instruction, target_name
 from jido_actors.flow._components import Case, Choice, Component, Dispatch, FlowSpec
 from jido_actors.flow._resolve import Bindings, Resolver, collection, condition, resolver
 from jido_actors.flow._schemas import schema_check

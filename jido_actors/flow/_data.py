@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from jido_actors._action.targets import Instruction, Sealed, as_mapping
+from jido_actors._action.mappings import as_mapping
+from jido_actors._action.targets import Instruction, Sealed
 from jido_actors.flow._components import FlowSpec, innermost_first
 from jido_actors.flow._faults import Faults, Path
 from jido_actors.flow._flow import Flow

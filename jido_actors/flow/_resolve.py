@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from jido_actors._action.targets import is_model
+from jido_actors._action.mappings import is_model
 from jido_actors.errors import FlowExecutionError
 from jido_actors.flow._expressions import ATOMS, Expression, Operation, Reference
 from jido_actors.flow._faults import brief, suggestion

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
+from jido_actors._action.mappings import is_model
 from jido_actors._action.numeral import Numeral, with_exact_numbers
 from jido_actors._action.schema_cache import compiled
-from jido_actors._action.targets import Sealed, is_model
+from jido_actors._action.targets import Sealed
 from jido_actors.errors import InvalidExecutionError, InvalidInputError
 from jido_actors.flow._components import FlowSpec
 

@@ -15,8 +15,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
+from jido_actors._action.mappings import as_mapping, is_model
 from jido_actors._action.results import Continue, Err, Ok, Outcome, Redirect
-from jido_actors._action.targets import as_mapping, is_model
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Answer, Call, Span
 from jido_actors.errors import (

@@ -44,7 +44,7 @@ def instrument(tracer_provider: trace.TracerProvider | None = None) -> Subscript
     Spans go to `tracer_provider`, or else to the global one. A second call replaces the first.
     """
     bridge = _Bridge(tracer_provider)
-    with registry.lock:
+    with registry._lock:
         for earlier in registry.subscriptions:
             if isinstance(earlier.handler, _Bridge):
                 earlier.detach()

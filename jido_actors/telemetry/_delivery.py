@@ -10,14 +10,21 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from jido_actors._loop.inline import InlineActor
+from jido_actors._loop.interrupts import synchronized
 from jido_actors._loop.reactor import Alarm, reactor
-from jido_actors._loop.threads import Threads, borrow
-from jido_actors.telemetry._subscriptions import Event, Subscription, logger
+from jido_actors._loop.threads import Threads, log_warning
+from jido_actors.telemetry._subscriptions import Event, Subscription
 
-_MOST_QUEUED = 100_000
+_MOST_QUEUED = 100_000  # Events, for one execution.
+_MOST_QUEUED_BYTES = 64 << 20  # In the values and errors of events, for one handler.
 _MOST_STUCK = 8  # A handler that has this many calls stuck gets no more until one returns.
 _LONGEST_DELAY = 30.0  # For events that are late through no fault of their handlers.
 _threads = Threads("jido-telemetry", limit=16)
+
+
+class Enqueue(NamedTuple):
+    event: Event
+    size: int  # About how many bytes its value or error holds.
 
 
 class Flush(NamedTuple):
@@ -33,7 +40,7 @@ class Overdue(NamedTuple):
     due: float
 
 
-class Stop:
+class Abandon:
     """Begin no further handler call, and wait for none."""
 
 
@@ -44,7 +51,7 @@ class Delivery(InlineActor):
         super().__init__()
         self._subscriptions = subscriptions
         self._variables = variables
-        self._queue: deque[tuple[Subscription, Event]] = deque()
+        self._queue: deque[tuple[Subscription, Enqueue]] = deque()
         self._calling: Subscription | None = None
         self._has_thread = False
         self._then: Callable[[], object] | None = None
@@ -55,9 +62,9 @@ class Delivery(InlineActor):
     def on_receive(self, message: Any) -> None:
         if self._is_stopped:
             return
-        if isinstance(message, Event):
+        if isinstance(message, Enqueue):
             self._enqueue(message)
-        elif isinstance(message, Stop):
+        elif isinstance(message, Abandon):
             self._stop_delivering()
         elif isinstance(message, Overdue):
             self._judge(message)
@@ -66,14 +73,17 @@ class Delivery(InlineActor):
         else:
             message.then()
 
-    def _enqueue(self, event: Event) -> None:
+    def _enqueue(self, message: Enqueue) -> None:
         for subscription in self._subscriptions:
-            if not subscription._wants(event):
+            if not subscription._wants(message.event):
                 continue
-            if len(self._queue) < _MOST_QUEUED and subscription._stuck_calls < _MOST_STUCK:
-                self._queue.append((subscription, event))
-            else:
+            is_too_large = message.size and subscription._queued_bytes > _MOST_QUEUED_BYTES
+            if is_too_large or len(self._queue) >= _MOST_QUEUED or subscription._stuck_calls >= _MOST_STUCK:
                 _drop(subscription)
+                continue
+            self._queue.append((subscription, message))
+            if message.size:
+                subscription._count(0, message.size, 0)
         if self._queue and not self._has_thread:
             self._has_thread = True
             _threads.borrow(self._work)
@@ -91,7 +101,7 @@ class Delivery(InlineActor):
 
     def _judge_at(self, due: float, window: float) -> None:
         if self._alarm is not None:
-            reactor.cancel(self._alarm)
+            self._alarm.cancel()
         self._alarm = reactor.call_at(due, functools.partial(self.deliver, Overdue(window, due)))
 
     def _stop_delivering(self) -> None:
@@ -100,45 +110,56 @@ class Delivery(InlineActor):
         if self._has_thread:
             _threads.withdraw(self._work)
         while self._queue:
-            _drop(self._queue.pop()[0])
+            _drop(self._pop()[0])
         if self._calling is not None:
-            self._calling._stuck_calls += 1
+            self._calling._count(1, 0, 0)
             _threads.widen(1)
+
+    def _pop(self) -> tuple[Subscription, Event]:
+        subscription, (event, size) = self._queue.popleft()
+        if size:
+            subscription._count(0, -size, 0)
+        return subscription, event
 
     def _work(self) -> None:
         run = self._variables.copy().run
-        with self._inbox_lock:
-            self._working_since = now = monotonic()
-            if self._overdue is not None:
-                self._judge_at(now + self._overdue.window, self._overdue.window)
+        self._begin_working()
         while (due := self._next()) is not None:
             subscription, event = due
             if subscription._stuck_calls >= _MOST_STUCK:
                 _drop(subscription)
             elif subscription._is_attached:
                 run(subscription._call, event)
-        with self._inbox_lock:
-            then = None
-            if not self._has_thread:
-                then, self._then = self._then, None
-        if then is not None:
+        if (then := self._take_flush()) is not None:
             then()
 
+    @synchronized
+    def _begin_working(self) -> None:
+        self._working_since = now = monotonic()
+        if self._overdue is not None:
+            self._judge_at(now + self._overdue.window, self._overdue.window)
+
+    @synchronized
     def _next(self) -> tuple[Subscription, Event] | None:
-        with self._inbox_lock:
-            if self._is_stopped and self._calling is not None:  # It was given up as stuck, but has returned.
-                self._calling._stuck_calls -= 1
-                _threads.widen(-1)
-            due = self._queue.popleft() if self._queue else None
-            self._calling, self._has_thread = due and due[0], due is not None
-            if due is None:
-                self._working_since = None
-            return due
+        if self._is_stopped and self._calling is not None:  # It was given up as stuck, but has returned.
+            self._calling._count(-1, 0, 0)
+            _threads.widen(-1)
+        due = self._pop() if self._queue else None
+        self._calling, self._has_thread = due and due[0], due is not None
+        if due is None:
+            self._working_since = None
+        return due
+
+    @synchronized
+    def _take_flush(self) -> Callable[[], object] | None:
+        if self._has_thread:  # More events have come, and another thread will answer the `Flush`.
+            return None
+        then, self._then = self._then, None
+        return then
 
 
 def _drop(subscription: Subscription) -> None:
-    subscription.dropped += 1
-    if subscription.dropped.bit_count() == 1 and subscription.dropped.bit_length() % 4 == 1:
-        # At 1, 16, 256 and so on. On another thread, since a log handler may block too.
+    dropped = subscription._count(0, 0, 1)
+    if dropped.bit_count() == 1 and dropped.bit_length() % 4 == 1:  # At 1, 16, 256 and so on.
         message = "the telemetry handler %r is too slow; events dropped so far: %d"
-        borrow(functools.partial(logger.warning, message, subscription.handler, subscription.dropped))
+        log_warning(message, subscription.handler, dropped)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from jido_actors._action.context import Carrier
-from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._loop.interrupts import reraise_interruption, synchronized
 from jido_actors.errors import ConfigurationError
 
 logger = logging.getLogger("jido_actors")
@@ -40,15 +40,16 @@ class Subscription:
         self.dropped = 0  # Events that it missed by being too slow.
         self._stem = f"{prefix}." if prefix else ""
         self._is_attached = True
+        self._lock = threading.RLock()  # The deliveries of all executions share the counts.
         self._stuck_calls = 0
+        self._queued_bytes = 0  # Of the values and errors in the events that wait for it.
         # Given each new execution's `Trace` and context, it returns the `Trace` to use.
         self._adopt: Callable[[Any, Mapping[str, Any]], Any] | None = None
 
     def detach(self) -> None:
         """No further call of the handler begins. May be repeated."""
         self._is_attached = False
-        with registry.lock:
-            registry.subscriptions = tuple(each for each in registry.subscriptions if each is not self)
+        registry.remove(self)
 
     def __enter__(self) -> Self:
         return self
@@ -62,6 +63,14 @@ class Subscription:
 
     def _wants(self, event: Event) -> bool:
         return self._is_attached and (event.name.startswith(self._stem) or event.name == self.prefix)
+
+    @synchronized
+    def _count(self, stuck_calls: int, queued_bytes: int, dropped: int) -> int:
+        """Add to the counts. Returns how many events it has missed."""
+        self._stuck_calls += stuck_calls
+        self._queued_bytes += queued_bytes
+        self.dropped += dropped
+        return self.dropped
 
     def _call(self, event: Event) -> None:
         token = in_handler.set(True)
@@ -77,11 +86,21 @@ class Subscription:
 class _Registry:
     def __init__(self) -> None:
         self.subscriptions: tuple[Subscription, ...] = ()  # Replaced, never changed, so readers need no lock.
-        self._new_lock()
-        os.register_at_fork(after_in_child=self._new_lock)
+        self._new_locks()
+        os.register_at_fork(after_in_child=self._new_locks)
 
-    def _new_lock(self) -> None:
-        self.lock = threading.RLock()
+    def _new_locks(self) -> None:
+        self._lock = threading.RLock()
+        for subscription in self.subscriptions:
+            subscription._lock = threading.RLock()
+
+    @synchronized
+    def add(self, subscription: Subscription) -> None:
+        self.subscriptions += (subscription,)
+
+    @synchronized
+    def remove(self, subscription: Subscription) -> None:
+        self.subscriptions = tuple(each for each in self.subscriptions if each is not subscription)
 
 
 registry = _Registry()
@@ -94,6 +113,5 @@ def attach(handler: Callable[[Event], object], prefix: str = "jido") -> Subscrip
     if inspect.iscoroutinefunction(handler):
         raise ConfigurationError("a handler cannot be `async def`; use one that puts the event in a queue")
     subscription = Subscription(handler, prefix.rstrip("."))
-    with registry.lock:
-        registry.subscriptions += (subscription,)
+    registry.add(subscription)
     return subscription

@@ -10,16 +10,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jido_actors._action.context import Carrier, current_context, new_id
-from jido_actors._machine import Span
+from jido_actors._loop.interrupts import synchronized
+from jido_actors._machine import Close, Mark, Span
 from jido_actors.errors import JidoError
-from jido_actors.telemetry._delivery import Delivery
+from jido_actors.telemetry._delivery import Delivery, Enqueue
 from jido_actors.telemetry._subscriptions import Event, Subscription, in_handler, logger, registry
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?"
 )
 
-Observer = Callable[[Any], object]
+Observer = Callable[[Any, int], object]  # Given an event or a message, and about how many bytes it holds.
 
 
 class Trace(NamedTuple):
@@ -76,9 +77,8 @@ class Tracker:
         self.is_synchronous = bool(direct)
         self._direct = direct
         self._observer = observer
-        self._started: dict[
-            Span, float
-        ] = {}  # Open spans, oldest first. A parent is older than its children.
+        # When each open span began, oldest first. A parent is older than its children.
+        self._started: dict[Span, float] = {}
         self._is_over = False
         # A timeout closes spans from one thread while the machine may be opening one on another.
         self._lock = threading.RLock()
@@ -88,45 +88,41 @@ class Tracker:
         trace = self.trace if parent is None else self.trace._replace(parent_span_id=parent.id)
         return Tracker(trace, self._direct, self.delivery, self._observer)
 
+    @synchronized
     def open(self, span: Span) -> None:
-        with self._lock:
-            if not self._is_over:
-                now = self._started[span] = time.monotonic()
-                self._emit(span, span.events[0], {"system_time": time.time(), "monotonic_time": now}, None)
+        if not self._is_over:
+            now = self._started[span] = time.monotonic()
+            self._emit(span, span.events[0], {"system_time": time.time(), "monotonic_time": now}, None, 0)
 
-    def close(
-        self,
-        span: Span,
-        error: JidoError | None,
-        event: str | None = None,
-        more: Mapping[str, Any] | None = None,
-    ) -> None:
-        with self._lock:
-            started = self._started.pop(span, None)
-            if started is None:
-                return
-            now = time.monotonic()
-            if error is not None:
-                more = {**(more or {}), "error": error, "error_type": error.type}
-            event = event or span.events[1 if error is None else 2]
-            self._emit(span, event, {"duration": now - started, "monotonic_time": now}, more)
+    @synchronized
+    def close(self, command: Close, size: int) -> None:
+        """`size` is that of the error, if there is one."""
+        span, error, more = command.span, command.error, command.metadata
+        started = self._started.pop(span, None)
+        if started is None:
+            return
+        now = time.monotonic()
+        if error is not None:
+            more = {**(more or {}), "error": error, "error_type": error.type}
+        event = command.event or span.events[1 if error is None else 2]
+        self._emit(span, event, {"duration": now - started, "monotonic_time": now}, more, size if more else 0)
 
-    def mark(self, span: Span, event: str, more: Mapping[str, Any] | None) -> None:
-        with self._lock:
-            if not self._is_over:
-                self._emit(
-                    span, event, {"system_time": time.time(), "monotonic_time": time.monotonic()}, more
-                )
+    @synchronized
+    def mark(self, command: Mark, size: int) -> None:
+        """`size` is that of the value in its metadata."""
+        if not self._is_over:
+            measured = {"system_time": time.time(), "monotonic_time": time.monotonic()}
+            self._emit(command.span, command.event, measured, command.metadata, size)
 
+    @synchronized
     def close_all(self, error: JidoError | None) -> None:
         """Close what is open, innermost first, and take nothing more."""
-        with self._lock:
-            self._is_over = True
-            for span in reversed(list(self._started)):
-                self.close(span, error)
+        self._is_over = True
+        for span in reversed(list(self._started)):
+            self.close(Close(span, error), 0)
 
     def _emit(
-        self, span: Span, event: str, measured: dict[str, float], more: Mapping[str, Any] | None
+        self, span: Span, event: str, measured: dict[str, float], more: Mapping[str, Any] | None, size: int
     ) -> None:
         execution_id, trace_id, outer_span_id, carrier = self.trace
         metadata = {
@@ -140,9 +136,9 @@ class Tracker:
             metadata.update(more)
         record = Event(f"{span.prefix}.{event}", measured, metadata, carrier)
         if self._observer is not None:
-            self._observer(record)
+            self._observer(record, size)
         if self.delivery is not None:
-            self.delivery.deliver(record)
+            self.delivery.deliver(Enqueue(record, size))
         for subscription in self._direct:
             if subscription._wants(record):
                 subscription._call(record)

@@ -7,13 +7,21 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any, Self
 
-from jido_actors._exec.handle import Handle, _resolve
+from jido_actors._exec.audience import Feed
+from jido_actors._exec.handle import Handle, resolve
+from jido_actors._exec.messages import Watch
 from jido_actors._exec.owner import current_owner
-from jido_actors._loop.threads import borrow
+from jido_actors._loop.interrupts import synchronized
+from jido_actors._loop.reactor import reactor
 from jido_actors.errors import ExecutionCancelledError
 from jido_actors.workflow._results import RunResult
+
+MOST_UNREAD = 32 << 20  # With so many bytes unread, the run waits for its reader.
+_ITEM_BYTES = 512  # What an event takes, apart from its value.
+_NOTHING_YET, _END = object(), object()
 
 
 class RunHandle(Handle[RunResult]):
@@ -24,71 +32,108 @@ class RunHandle(Handle[RunResult]):
 
 
 class _Feed:
-    """What a run has said and nobody has read. `put` and `wake` never block, so the reactor may call them."""
+    """What a run has said and nobody has read. Nothing here blocks, so the reactor may call it."""
 
     def __init__(self) -> None:
-        self.items: deque[Any] = deque()
-        self.sleepers: deque[Callable[[], object]] = deque()
+        self._lock = threading.RLock()
+        self._items: deque[tuple[object, int]] = deque()
+        self._bytes = 0
+        self._has_ended = False
+        self._readers: list[Callable[[], object]] = []  # Those that wait for an item or for the end.
+        self._writer: Callable[[], object] | None = None  # The run, if it waits for room.
 
-    def put(self, item: Any) -> None:
-        self.items.append(item)
-        self.wake()
+    @synchronized
+    def put(self, item: object, size: int) -> None:
+        self._items.append((item, size + _ITEM_BYTES))
+        self._bytes += size + _ITEM_BYTES
+        self._wake_readers()
 
-    def wake(self) -> None:
-        while self.sleepers:
-            try:
-                self.sleepers.popleft()()
-            except IndexError:  # Another thread took the last.
-                return
+    @synchronized
+    def is_full(self, wake: Callable[[], object]) -> bool:
+        self._writer = wake if self._bytes > MOST_UNREAD else None
+        return self._writer is not None
+
+    @synchronized
+    def end(self) -> None:
+        self._has_ended, self._writer = True, None
+        self._wake_readers()
+
+    @synchronized
+    def take(self) -> object:
+        """The next item, `_END`, or `_NOTHING_YET`."""
+        if not self._items:
+            return _END if self._has_ended else _NOTHING_YET
+        item, size = self._items.popleft()
+        self._bytes -= size
+        if self._writer is not None and self._bytes <= MOST_UNREAD // 2:
+            self._writer()
+            self._writer = None
+        return item
+
+    @synchronized
+    def on_news(self, wake: Callable[[], object]) -> None:
+        self._readers.append(wake)
+        if self._items or self._has_ended:  # It came before we were listening.
+            self._wake_readers()
+
+    @synchronized
+    def clear(self) -> None:
+        self._items.clear()
+        self._bytes = 0
+
+    def _wake_readers(self) -> None:
+        while self._readers:
+            self._readers.pop()()
 
 
 class Stream:
     """A run's telemetry events and `Emit` messages, in order, for `for` or `async for`.
 
-    Closing or dropping it cancels the run, which undoes nothing and leaves the run recoverable.
+    A run waits for a reader that is far behind. Closing or dropping the stream cancels the run, which undoes
+    nothing and leaves the run recoverable.
     """
 
-    def __init__(self, launch: Callable[[Callable[[Any], None]], RunHandle]) -> None:
+    def __init__(self, launch: Callable[[Feed], RunHandle]) -> None:
         self._feed = _Feed()
-        self._handle = launch(self._feed.put)
-        self._state = self._handle.state
-        self._state.watch(self._feed.wake)
+        self._handle = launch(self._feed)
+        self._execution = self._handle._execution
+        self._watch(self._feed.end)
         self.run_id = self._handle.run_id
 
     @property
     def result(self) -> RunResult | None:
         """What `invoke` would give, or `None` until the run has ended."""
-        return self._state._result  # type: ignore[no-any-return]
+        return self._execution.result if self._handle.done() else None
 
     def close(self) -> None:
         """Cancel the run if it goes on, and return once it has stopped."""
-        stopped = threading.Event()
-        self._cancel(stopped.set)
-        stopped.wait()
-        self._feed.items.clear()
+        _blocked(self._cancel)
+        self._feed.clear()
 
     async def aclose(self) -> None:
         """As `close`, without blocking the event loop."""
         await _woken(self._cancel)
-        self._feed.items.clear()
+        self._feed.clear()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        while not self._has_news():
-            woken = threading.Event()
-            self._on_news(woken.set)
-            woken.wait()
-        return self._take(StopIteration)
+        while (item := self._feed.take()) is _NOTHING_YET:
+            _blocked(self._feed.on_news)
+        if item is _END:
+            raise StopIteration
+        return item
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
-        while not self._has_news():
-            await _woken(self._on_news)
-        return self._take(StopAsyncIteration)
+        while (item := self._feed.take()) is _NOTHING_YET:
+            await _woken(self._feed.on_news)
+        if item is _END:
+            raise StopAsyncIteration
+        return item
 
     def __enter__(self) -> Self:
         return self
@@ -103,36 +148,33 @@ class Stream:
         await self.aclose()
 
     def __del__(self) -> None:
-        if hasattr(self, "_state") and not self._state.is_done and not sys.is_finalizing():
-            # On another thread, since the collector may have interrupted this one anywhere.
-            borrow(functools.partial(self._handle._execution.abort, _closed()))
+        if hasattr(self, "_execution") and not self._handle.done() and not sys.is_finalizing():
+            # Not here, since the collector may have interrupted this thread anywhere.
+            reactor.call_soon(self._execution.abort, _closed())
 
     def __repr__(self) -> str:
-        return f"<Stream of run {self.run_id}, {self._state!r}>"
+        return f"<Stream of run {self.run_id}, {self._handle.state!r}>"
 
-    def _has_news(self) -> bool:
-        return bool(self._feed.items) or self._state.is_done
-
-    def _on_news(self, wake: Callable[[], object]) -> None:
-        self._feed.sleepers.append(wake)
-        if self._has_news():  # It came before we were listening.
-            self._feed.wake()
-
-    def _take(self, end: type[Exception]) -> Any:
-        if not self._feed.items:
-            raise end
-        return self._feed.items.popleft()
+    def _watch(self, wake: Callable[[], object]) -> None:
+        """Any thread may read a stream, in its owner's name."""
+        self._execution.deliver(Watch(self._execution.owner, wake))
 
     def _cancel(self, wake: Callable[[], object]) -> None:
-        if not self._state.is_done:
-            self._handle._execution.abort(_closed())
-        self._state.watch(wake)
+        if not self._handle.done():
+            reactor.call_soon(self._execution.abort, _closed())  # There, Ctrl-C cannot cut it short.
+        self._watch(wake)
+
+
+def _blocked(subscribe: Callable[[Callable[[], object]], None]) -> None:
+    woken: SimpleQueue[None] = SimpleQueue()
+    subscribe(functools.partial(woken.put, None))
+    woken.get()
 
 
 async def _woken(subscribe: Callable[[Callable[[], object]], None]) -> None:
-    bell = current_owner().bell()
-    future = bell.loop.create_future()
-    subscribe(functools.partial(bell.call, _resolve, future))
+    waker = current_owner().waker()
+    future = waker.loop.create_future()
+    subscribe(functools.partial(waker.call, resolve, future))
     await future
 
 

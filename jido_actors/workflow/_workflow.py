@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from jido_actors._exec.audience import Feed
 from jido_actors._exec.mailbox import Mailbox
 from jido_actors._exec.owner import current_owner
 from jido_actors._exec.run import complete, launch
@@ -199,10 +200,10 @@ class _Launcher:
         result: RunResult = self._drive(complete, machine, timed=self._opener.run_timeout is not None)
         return result
 
-    def launch(self, observer: Callable[[Any], None] | None = None) -> RunHandle:
+    def launch(self, feed: Feed | None = None) -> RunHandle:
         self._check_reply_to()  # A handle's error would have no way to arrive.
         machine = self._machine(raised=(RunConflictError, NoSaverError, NoCheckpointError))
-        handle: RunHandle = self._drive(launch, machine, observer=observer, handle_class=RunHandle)
+        handle: RunHandle = self._drive(launch, machine, feed=feed, handle_class=RunHandle)
         handle.run_id = self._run_id
         return handle
 
@@ -219,7 +220,7 @@ class _Launcher:
 
     def _check_reply_to(self) -> None:
         if self._reply_to is not None:
-            Mailbox(self._reply_to, current_owner().bell)
+            Mailbox(self._reply_to, current_owner().waker)
 
     def _drive(self, driver: Callable[..., Any], machine: RunMachine | KnownResult, **options: Any) -> Any:
         try:

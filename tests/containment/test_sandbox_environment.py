@@ -5,9 +5,10 @@ from tests.support import run_script
 SOURCE = """
     import functools, os, posix, jido_actors as jido
     from os import environ, environb, getenv
+    from types import MappingProxyType
 
     get, view, fetch = environ.get, environ.items(), functools.partial(environ.get, "HOST_SECRET")
-    raw = posix.environ
+    raw, proxy = posix.environ, MappingProxyType(environ)
 
     class Settings:
         source = environ
@@ -17,6 +18,7 @@ SOURCE = """
 
     ways = {
         "global": lambda: environ.get("HOST_SECRET"),
+        "proxy": lambda: proxy.get("HOST_SECRET"),
         "bytes": lambda: environb.get(b"HOST_SECRET"),
         "getenv": lambda: getenv("HOST_SECRET"),
         "bound method": lambda: get("HOST_SECRET"),

@@ -40,6 +40,26 @@ def test_a_drain_lets_a_whole_call_finish(own, gate):
     assert jido.wait(handle) == Ok(2)
 
 
+def test_leaving_a_with_block_waits_for_the_calls_under_way(supervisor, gate):
+    def release_once_stopping():
+        eventually(lambda: "stopped" in repr(own))
+        visitor.release()
+
+    with type(supervisor)() as own, own.as_default():
+        handle = jido.run_async(lambda path: pause(path) or Continue(add, {"a": 1}), {"path": gate.path})
+        visitor = gate.arrival()
+        threading.Thread(target=release_once_stopping).start()
+    assert (handle.done(), jido.wait(handle)) == (True, Ok(2))
+
+
+def test_leaving_a_with_block_by_an_exception_kills_them(supervisor, gate):
+    with pytest.raises(ZeroDivisionError), type(supervisor)() as own:
+        handle = jido.run_async(pause, {"path": gate.path}, supervisor=own)
+        gate.arrival()
+        raise ZeroDivisionError
+    assert jido.wait(handle).error.details["reason"] == "supervisor_stopped"
+
+
 def test_stats_count_calls(own, gate):
     assert own.stats().workers == 0
     jido.run(add, {"a": 1})

@@ -7,7 +7,8 @@ import pytest
 
 import jido_actors as jido
 from jido_actors import Context, Continue, Ok, errors
-from jido_actors._exec import execution
+from jido_actors._exec import audience
+from jido_actors._loop.reactor import reactor
 from jido_actors.telemetry import _delivery, attach
 from tests.plugins import add
 from tests.support import PATIENCE, eventually, pause
@@ -29,7 +30,7 @@ def call(request):
 @pytest.fixture
 def stuck(monkeypatch):
     """A handler that does not return until the test is over."""
-    monkeypatch.setattr(execution, "WINDOW", 0.02)
+    monkeypatch.setattr(audience, "WINDOW", 0.02)
     release, entered = threading.Event(), queue.SimpleQueue()
     with attach(lambda event: (entered.put(event), release.wait())) as subscription:
         yield subscription, entered, release
@@ -130,8 +131,8 @@ def test_times_are_taken_before_queueing(gate):
     with attach(slow):
         handle = jido.run_async(add, {"a": 1})
         first_arrived.wait()
-        eventually(lambda: len(handle._execution._tracker.delivery._queue) == 1)
-        released = execution.monotonic()
+        eventually(lambda: len(handle._execution.audience.tracker.delivery._queue) == 1)
+        released = reactor.now()
         go_on.set()
         jido.wait(handle, None)
     assert seen[1].measurements["monotonic_time"] < released
@@ -149,7 +150,7 @@ def test_a_stuck_handler_delays_no_result_and_gets_no_later_event(stuck, gate):
 
 
 def test_events_that_wait_for_a_thread_past_the_window_are_not_lost(monkeypatch):
-    monkeypatch.setattr(execution, "WINDOW", 0.5)
+    monkeypatch.setattr(audience, "WINDOW", 0.5)
     seen = []
     with attach(seen.append) as subscription:
         _delivery._threads.widen(-1000)
@@ -162,14 +163,14 @@ def test_events_that_wait_for_a_thread_past_the_window_are_not_lost(monkeypatch)
 
 
 def test_a_window_that_shuts_as_it_opens_still_gives_the_result(stuck, monkeypatch):
-    call_at = execution.reactor.call_at
+    call_at = reactor.call_at
 
     def ring_at_once(when, callback):
-        if getattr(callback, "__name__", "") == "_shut":
+        if getattr(callback, "func", callback).__name__ == "_shut_after":
             callback()
         return call_at(when, callback)
 
-    monkeypatch.setattr(execution.reactor, "call_at", ring_at_once)
+    monkeypatch.setattr(reactor, "call_at", ring_at_once)
     assert jido.wait(jido.run_async(add, {"a": 1}), None) == Ok(2)
 
 

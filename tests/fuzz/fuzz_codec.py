@@ -1,4 +1,4 @@
-"""Fuzz the codec's readers. Anything but a value, `CodecError` or `NotInert` is a fault.
+"""Fuzz the codec's readers. Anything but a value or a `CodecError` is a fault.
 
     python -m tests.fuzz.fuzz_codec -max_total_time=120 -rss_limit_mb=1024 -timeout=5
 
@@ -19,7 +19,7 @@ import atheris
 import msgpack
 
 with atheris.instrument_imports(include=["jido_actors"]):
-    from jido_actors._wire.codec import CodecError, NotInert, decode, decode_inert, encode
+    from jido_actors._wire.codec import CodecError, decode, encode
     from jido_actors._wire.codec._format import PROGRAM
     from jido_actors._wire.errors import decode_error, encode_error
     from jido_actors.errors import FlowExecutionError, JidoError
@@ -43,8 +43,6 @@ def read(data):
             error = decode_error(data, unknown=unknown)
             assert decode_error(encode_error(error)).message == error.message
             error.to_json()
-    with contextlib.suppress(CodecError, NotInert):
-        decode_inert(data)
 
 
 def mutate(data, max_size, seed):

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import jido_actors as jido
-from jido_actors._exec import execution
+from jido_actors._exec import audience
 from jido_actors.flow import Flow, Map, Step, ref
 from jido_actors.integrations.otel import instrument
 from jido_actors.workflow import END, START, Graph, MemorySaver, interrupt
@@ -116,7 +116,12 @@ def test_times_are_those_of_the_work_however_late_the_handler(supervisor, gate):
         visitor = gate.arrival()
         during = time.time_ns()
         visitor.release()
-        eventually(lambda: handle._execution._tracker._is_over and not handle._execution._tracker._started)
+        eventually(
+            lambda: (
+                handle._execution.audience.tracker._is_over
+                and not handle._execution.audience.tracker._started
+            )
+        )
         after = time.time_ns()
         go_on.set()
         jido.wait(handle, PATIENCE)
@@ -246,7 +251,7 @@ def test_dropped_events_leave_no_span_open_or_in_memory(supervisor, monkeypatch)
             started.append(weakref.ref(span))
             go_on.wait(PATIENCE)
 
-    monkeypatch.setattr(execution, "WINDOW", 0.2)
+    monkeypatch.setattr(audience, "WINDOW", 0.2)
     traced = Traced(Stuck())
     with instrument(traced.provider) as subscription:
         assert jido.run(Flow("f", [Step("s", double, {"n": 1})], output=None), timeout=PATIENCE)

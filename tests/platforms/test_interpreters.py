@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import jido_actors as jido
-from jido_actors._pool import nursery
+from jido_actors._process import spawner
 from jido_actors.errors import ConfigurationError
 from tests.support import ROOT, run_script, wait_for_exit
 
@@ -84,7 +84,7 @@ def test_an_executable_that_is_no_python_is_named(executable, text, mode, words)
 
 def test_an_executable_that_never_answers_is_given_up(executable, monkeypatch):
     executable("#!/bin/sh\nsleep 1000")
-    monkeypatch.setattr(nursery, "START_SECONDS", 0.05)
+    monkeypatch.setattr(spawner, "START_SECONDS", 0.05)
     assert "did not answer" in refusal()
 
 
@@ -94,6 +94,7 @@ def test_stop_kills_an_executable_that_has_not_answered(executable, gate):
     with jido.Supervisor() as supervisor:
         jido.run_async(lambda: 1, supervisor=supervisor)
         stranger = gate.arrival()
+        supervisor.stop()
     wait_for_exit(stranger.pid)
 
 

@@ -83,7 +83,8 @@ def test_a_timeout_kills_the_workers_process_group(tmp_path, gate, lacking):
     script = """
         handle = jido.run_async(with_a_child, dict(path=sys.argv[1]))
         sys.stdin.readline()
-        handle._execution._expire()
+        from tests.support import expire
+        expire(handle)
         print(jido.wait(handle, None).error.type, jido.run(lambda: 1), flush=True)
         sys.stdin.read()
     """
@@ -130,6 +131,7 @@ def test_stop_ends_a_template_that_is_stuck_and_what_it_started(tmp_path, gate, 
         with jido.Supervisor(preload=["stuck"]) as supervisor:
             jido.run_async(lambda: 1, supervisor=supervisor)
             sys.stdin.readline()
+            supervisor.stop()
         sys.stdin.read()
     """
     with start_script(tmp_path, PRELUDE + script, env=without(*lacking), stdin=subprocess.PIPE) as host:
@@ -155,6 +157,7 @@ def test_a_worker_holds_only_its_own_descriptors_however_high_the_limit(tmp_path
         with jido.Supervisor(preload=["opens"]) as supervisor, supervisor.as_default():
             busy = [jido.run_async(lambda: signal.pause()) for _ in range(3)]
             print(jido.run(held))
+            supervisor.stop()
     """
     # Three streams, `sys.stdin`'s own, the socket, the tickets and the preloaded module's.
     assert run_script(tmp_path, PRELUDE + script, env=without(*lacking)) == "Ok(7)\n"
@@ -188,7 +191,8 @@ def test_with_no_timers_a_thread_that_grows_in_an_idle_worker_is_still_caught(tm
             path = sys.argv[1]
             jido.run(lambda: threading.Thread(target=grow, args=[path]).start()).unwrap()
             from tests.support import eventually
-            eventually(lambda: not any(link._is_metered for link in list(supervisor._backend._links)))
+            records = supervisor._backend._fleet._records.values()
+            eventually(lambda: not any(record.is_metered for record in records))
             print("idle", flush=True)
             sys.stdin.read()
     """

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import jido_actors as jido
 from jido_actors import Context, Ok, errors
-from jido_actors._exec import driver, execution
+from jido_actors._exec import audience
 from jido_actors._wire import frames
 from jido_actors._wire.codec import encode
 from tests.plugins import add
@@ -120,7 +120,7 @@ def test_a_worker_waits_while_the_host_is_behind_with_its_logs(single, monkeypat
     release = queue.SimpleQueue()
     handler = logging.Handler()
     handler.handle = lambda record: release.put(release.get())
-    monkeypatch.setattr(execution, "WINDOW", 0.01)
+    monkeypatch.setattr(audience, "WINDOW", 0.01)
     monkeypatch.setattr(logging.getLogger("flood"), "propagate", False)
     monkeypatch.setattr(logging.getLogger("flood"), "handlers", [handler])
     assert jido.run(pid)
@@ -134,7 +134,7 @@ def test_progress_that_nobody_reads_is_bounded(bystander, monkeypatch):
         while True:
             context.emit("x" * 1000)
 
-    monkeypatch.setattr(driver, "_MOST_UNREAD_PROGRESS", 1_000_000)
+    monkeypatch.setattr(audience, "MOST_UNREAD_PROGRESS", 1_000_000)
     mailbox = queue.Queue()
     assert "unread in reply_to" in jido.wait(jido.run_async(flood, reply_to=mailbox), None).error.message
     assert mailbox.qsize() < 1000

@@ -6,10 +6,10 @@ import pytest
 
 import jido_actors as jido
 from jido_actors import Ok, errors
-from jido_actors._pool import crew
+from jido_actors._pool import fleet
 from tests.plugins import add
 from tests.process.misdeeds import breed, family, pid, segfault, stick_in_c
-from tests.support import eventually, is_alive, pause, wait_for_exit
+from tests.support import eventually, expire, is_alive, pause, wait_for_exit
 
 
 def test_a_call_stuck_in_c_is_dead_when_its_timeout_returns(single, gate):
@@ -90,7 +90,7 @@ def test_no_descendant_outlives_a_killed_call(single, gate, ending):
     handle = jido.run_async(breed, {"path": gate.path, "then": ending})
     visitors = gate.arrivals(3)
     if ending == "timeout":
-        handle._execution._expire()
+        expire(handle)
     elif ending == "crash":
         visitors["worker"].release()
     elif ending == "actor":
@@ -150,7 +150,7 @@ def test_idle_workers_retire_and_run_their_exit_functions(monkeypatch, tmp_path)
         atexit.register((tmp_path / "bye").touch)
         return os.getpid()
 
-    monkeypatch.setattr(crew, "IDLE_SECONDS", 0.02)
+    monkeypatch.setattr(fleet, "IDLE_SECONDS", 0.02)
     with jido.Supervisor() as supervisor:
         wait_for_exit(jido.run(remember, supervisor=supervisor).unwrap())
         assert (tmp_path / "bye").exists()

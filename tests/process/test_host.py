@@ -111,6 +111,7 @@ def test_ctrl_c_at_any_point_of_a_call_leaves_the_runtime_usable(tmp_path, call,
         def echo(n):
             return n
         from tests.process.misdeeds import interrupt_at
+        from tests.support import eventually
 
         with jido.{kind} as supervisor, supervisor.as_default():
             for point in range(400):
@@ -123,7 +124,7 @@ def test_ctrl_c_at_any_point_of_a_call_leaves_the_runtime_usable(tmp_path, call,
                     assert result == jido.Ok(point), (point, result)
                 except KeyboardInterrupt:
                     pass
-            eventually(lambda: not supervisor._wards)
+            eventually(lambda: not supervisor._executions)
     """
     assert run_script(tmp_path, script) == ""
 
@@ -213,10 +214,11 @@ def test_a_signal_handler_may_stop_the_supervisor_under_a_call(tmp_path, gate):
 
 def test_running_out_of_descriptors_gives_a_clear_error_and_passes(tmp_path):
     script = """
-        import os, resource
+        import logging, os, resource
         import jido_actors as jido
         from tests.plugins import add
 
+        logging.disable()
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         errors = set()
         for spare in range(16):
@@ -249,9 +251,10 @@ def test_a_refused_fork_gives_a_clear_error_and_passes(tmp_path):
         "os.fork = refusing\n"
     )
     script = """
-        import pathlib
+        import logging, pathlib
         import jido_actors as jido
 
+        logging.disable()
         with jido.Supervisor(preload=["no_forks"]) as supervisor, supervisor.as_default():
             pathlib.Path("full").touch()
             error = jido.run(lambda: 1).error
@@ -321,18 +324,18 @@ def test_a_fork_while_a_dead_worker_is_being_cleared_away_gets_its_own_runtime(t
     script = """
         import os, threading, warnings
         import jido_actors as jido
-        from jido_actors._pool.crew import Crew
+        from jido_actors._pool.fleet import Fleet
 
         warnings.simplefilter("ignore", DeprecationWarning)
-        worker_gone, is_clearing, has_forked = Crew.worker_gone, threading.Event(), threading.Event()
+        on_death, is_clearing, has_forked = Fleet.on_death, threading.Event(), threading.Event()
 
         def pause_first(*arguments):
-            Crew.worker_gone = worker_gone
+            Fleet.on_death = on_death
             is_clearing.set()
             has_forked.wait()
-            worker_gone(*arguments)
+            on_death(*arguments)
 
-        Crew.worker_gone = pause_first
+        Fleet.on_death = pause_first
         jido.run_async(lambda: os._exit(1))
         is_clearing.wait()
         reused = [os.open(os.devnull, os.O_RDONLY) for _ in range(4)]
@@ -367,6 +370,7 @@ def test_a_cancel_that_ctrl_c_cuts_short_at_any_point_can_be_repeated(tmp_path, 
         import sys, time
         import jido_actors as jido
         from tests.process.misdeeds import interrupt_at
+        from tests.support import eventually
 
         with jido.{kind} as supervisor:
             for point in range(100):
@@ -377,6 +381,7 @@ def test_a_cancel_that_ctrl_c_cuts_short_at_any_point_can_be_repeated(tmp_path, 
                     sys.setprofile(None)
                 except KeyboardInterrupt:
                     jido.cancel(handle)
-                assert handle.done() and not supervisor._wards, point
+                assert handle.done(), point
+                eventually(lambda: not supervisor._executions)
     """
     assert run_script(tmp_path, script) == ""

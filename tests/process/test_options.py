@@ -110,11 +110,11 @@ def test_a_worker_that_cannot_start_gives_one_clear_error_and_no_loop(tmp_path, 
         assert type(error) is errors.ConfigurationError
         assert stage in error.message
         assert "no database" in error.message or "exit" in failure
-        eventually(lambda: not supervisor._backend._links)
+        eventually(lambda: not supervisor._backend._fleet.workers)
         assert tries.read_text() == "x"
         assert not any(jido.wait(handle, None) for handle in [jido.run_async(pid) for _ in range(50)])
         fixed.touch()
-        eventually(lambda: not supervisor._backend._links)
+        eventually(lambda: not supervisor._backend._fleet.workers)
         assert jido.run(pid)
 
 

@@ -2,16 +2,18 @@
 
 import os
 import queue
+import signal
 import threading
+import time
 
 import pytest
 
 import jido_actors as jido
 from jido_actors import Ok
-from jido_actors._exec.driver import Driver
-from jido_actors._pool import link
-from jido_actors._pool.channel import Channel
-from tests.support import eventually, pause
+from jido_actors._loop.reactor import reactor
+from jido_actors._pool import lending, speeds, worker
+from jido_actors._process.connection import Connection
+from tests.support import eventually, is_alive, pause, wait_for_exit
 
 
 def step(log, n, gate=None, crash=False):
@@ -28,21 +30,21 @@ def step(log, n, gate=None, crash=False):
 @pytest.fixture
 def bunch(single, gate, tmp_path, monkeypatch):
     """Starts calls so that they all go to the one worker together, and the first waits at the gate."""
-    monkeypatch.setattr(link, "_STALL", 1000.0)
-    monkeypatch.setattr(link, "QUICK_MICROSECONDS", 1e9)
+    monkeypatch.setattr(worker, "STALL", 1000.0)
+    monkeypatch.setattr(speeds, "TINY", 1e9)
 
     def start(*inputs):
         assert jido.run(step, {"log": None, "n": 0})
-        single._backend._cores = 1
         blocker = jido.run_async(pause, {"path": gate.path})
         visitor = gate.arrival()
         handles = [
             jido.run_async(step, {"log": tmp_path / "log", "n": n, **more}) for n, more in enumerate(inputs)
         ]
+        eventually(lambda: not single._backend.queue.inbox)
         visitor.release()
         assert jido.wait(blocker, None)
         first = gate.arrival()
-        assert [len(each.shipment.jobs) for each in single._backend._links] == [len(inputs)]
+        assert len(single._backend.queue) == 0
         return handles, first
 
     return start
@@ -78,13 +80,18 @@ def test_cancelling_the_running_call_spares_those_behind_it(bunch, gate, ran):
 
 def test_a_kill_for_a_call_that_has_finished_does_not_land_on_the_next(bunch, single, gate):
     handles, first = bunch({"gate": gate.path}, {"gate": gate.path})
-    (worker,) = single._backend._links
     (job,) = handles[0]._execution._jobs
-    with worker._lock:  # The host cannot read the first reply until the kill has been decided.
+    arrivals = queue.SimpleQueue()
+
+    def kill_late():
+        """While this holds the reactor, the host cannot read the first reply."""
         first.release()
-        second = gate.arrival()
-        job.verdict = jido.errors.ExecutionCancelledError()
-        worker._kill(job)
+        arrivals.put(gate.arrival())
+        single._backend.queue.kill_now(job, jido.errors.ExecutionCancelledError())
+        arrivals.put(None)
+
+    reactor.call_soon(kill_late)
+    second, _ = arrivals.get(), arrivals.get()
     second.release()
     assert jido.wait(handles[1], None) == Ok(1)
 
@@ -100,29 +107,65 @@ def test_no_call_waits_behind_one_that_proves_slow(gate):
         assert jido.wait(slow, None) == Ok(1500)
 
 
-def test_progress_that_the_caller_reads_is_not_overtaken_by_the_reactor(single, gate, monkeypatch):
-    def count(path, context: jido.Context):
-        if path:
-            context.emit(0)
-            pause(path)
-            context.emit(1)
+@pytest.fixture
+def lent(single, monkeypatch):
+    """The one worker is on loan and stays so, and a caller who borrows it waits for whatever comes first."""
+    monkeypatch.setattr(lending, "TERM", 1000.0)
+    monkeypatch.setattr(Connection, "wait", lambda self, *_: self._arrivals.poll(60_000))
+    pid = jido.run(os.getpid).unwrap()
+    eventually(lambda: single._backend._lender)
+    return pid
 
-    monkeypatch.setattr(link, "QUICK_MICROSECONDS", 1e9)
-    assert jido.wait(jido.run_async(count, {"path": None}), None)
-    job_progress, is_overtaken, readers = Driver.job_progress, threading.Event(), []
 
-    def dawdle(*arguments):
-        readers.append(threading.current_thread())
-        if len(readers) == 1:
-            gate.arrival().release()
-            is_overtaken.wait(0.2)
-        job_progress(*arguments)
-        is_overtaken.set()
+def test_a_blocked_caller_reads_its_own_answer(lent):
+    release = threading.Event()
+    reactor.call_soon(release.wait)
+    try:
+        assert jido.run(os.getpid) == Ok(lent)
+    finally:
+        release.set()
 
-    monkeypatch.setattr(Driver, "job_progress", dawdle)
-    monkeypatch.setattr(Channel, "wait", lambda self, **_: self._arrivals.poll(60_000))
+
+def test_what_a_borrower_has_read_is_not_overtaken_by_what_the_reactor_reads(lent, single, monkeypatch):
+    def count(to, context: jido.Context):
+        for n in range(to):
+            context.emit(n)
+
+    monkeypatch.setattr(speeds, "QUICK", 1e9)  # So that even `run_async` borrows.
+    assert jido.wait(jido.run_async(count, {"to": 0}), None)
+    assert jido.wait(jido.run_async(count, {"to": 0}), None)
+    eventually(lambda: single._backend._lender)
     mailbox = queue.Queue()
-    handle = jido.run_async(count, {"path": gate.path}, reply_to=mailbox)
+    handle = jido.run_async(count, {"to": 100}, reply_to=mailbox)
     assert jido.wait(handle, None)
-    assert readers[0] is threading.current_thread()
-    assert [mailbox.get() for _ in range(2)] == [jido.Progress(handle.ref, n) for n in range(2)]
+    assert [mailbox.get() for _ in range(100)] == [jido.Progress(handle.ref, n) for n in range(100)]
+
+
+def test_a_lent_worker_that_dies_costs_no_call(lent):
+    os.kill(lent, signal.SIGKILL)
+    wait_for_exit(lent)
+    assert jido.run(os.getpid).unwrap() != lent
+
+
+def test_a_lent_worker_is_recalled_for_a_queued_call_and_for_a_stop(lent, single):
+    assert [jido.wait(each, None) for each in [jido.run_async(os.getpid) for _ in range(3)]] == [Ok(lent)] * 3
+    assert jido.run(os.getpid) == Ok(lent)
+    eventually(lambda: single._backend._lender)
+    single.stop()
+    assert not is_alive(lent)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_on_each_worker_calls_start_in_the_order_made(workers):
+    def stamp(seconds):
+        now = time.monotonic_ns()
+        if seconds:
+            time.sleep(seconds)  # Longer than a stall, so what was sent behind it is taken back.
+        return os.getpid(), now
+
+    with jido.Supervisor(workers) as supervisor, supervisor.as_default():
+        for _ in range(20):
+            jido.run(stamp, {"seconds": 0})
+        handles = [jido.run_async(stamp, {"seconds": 0.01 * (n % 97 == 5)}) for n in range(1500)]
+        stamps = [jido.wait(handle, None).unwrap() for handle in handles]
+    assert sorted(stamps, key=lambda stamp: stamp[0]) == sorted(stamps)

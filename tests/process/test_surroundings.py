@@ -13,7 +13,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors import Context, Ok, errors
-from jido_actors._exec import execution
+from jido_actors._exec import audience
 from tests.plugins import add, double
 from tests.process.misdeeds import pid
 from tests.support import eventually, pause
@@ -204,7 +204,7 @@ def test_a_stuck_log_handler_delays_no_result(monkeypatch):
     release = threading.Event()
     handler = logging.Handler()
     handler.handle = lambda record: release.wait()
-    monkeypatch.setattr(execution, "WINDOW", 0.01)
+    monkeypatch.setattr(audience, "WINDOW", 0.01)
     monkeypatch.setattr(log, "handlers", [handler])
     try:
         assert [jido.run(lambda: log.error("stuck") or 1) for _ in range(3)] == [Ok(1)] * 3

@@ -19,16 +19,12 @@ from hypothesis import strategies as st
 from jido_actors._action.results import Ok
 from jido_actors._wire.codec import (
     CodecError,
-    NotInert,
     decode,
-    decode_inert,
     encode,
     register_type,
     registrations,
 )
 from tests.wire.codec_samples import (
-    BUILTINS,
-    OTHERS,
     SAMPLES,
     Box,
     Colour,
@@ -281,17 +277,6 @@ def test_a_failure_leaves_the_blobs_as_they_were():
     for value in ([object(), bytes(70_000)], [bytes(70_000), object()]):
         failure(value, blobs=blobs)
     assert blobs == [b"earlier"]
-
-
-@pytest.mark.parametrize("value", BUILTINS, ids=kind)
-def test_builtin_values_are_inert(value):
-    assert exactly(decode_inert(encode(value))) == exactly(value)
-
-
-@pytest.mark.parametrize("value", OTHERS, ids=kind)
-def test_other_values_are_not_inert(value):
-    with pytest.raises(NotInert):
-        decode_inert(encode([value]))
 
 
 def test_a_registered_type_may_use_the_codec_and_threads_do_not_mix():

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jido_actors._wire.codec import CodecError, NotInert, decode, decode_inert, encode
+from jido_actors._wire.codec import CodecError, decode, encode
 from jido_actors._wire.codec._format import Tag
 from jido_actors._wire.errors import decode_error, encode_error
 from jido_actors.errors import JidoError
@@ -29,8 +29,6 @@ def read_every_way(data):
     for unknown in ("error", "plain", "refuse"):
         with contextlib.suppress(CodecError):
             decode(data, [io.BytesIO(bytes(8))], unknown=unknown)
-    with contextlib.suppress(CodecError, NotInert):
-        decode_inert(data)
     with contextlib.suppress(CodecError):
         decode_error(data).to_json()
 
@@ -121,12 +119,10 @@ def test_an_attack_is_refused_in_little_memory(name):
     assert peak < 1_000_000 + 100 * len(REFUSED[name])
 
 
-def test_a_hash_flood_is_refused_and_kept_off_the_reactor():
+def test_a_hash_flood_is_refused():
     data = table(Tag.SET, range(0, 100_000 * MODULUS, MODULUS))
     with pytest.raises(CodecError, match="collide"):
         decode(data)
-    with pytest.raises(NotInert):
-        decode_inert(data)
 
 
 def test_errors_cannot_hide_a_slow_comparison_of_keys():

@@ -254,9 +254,8 @@ def _ordinary(names: Iterable[str]) -> list[str]:
 
 def _assign(cls: type, members: dict[str, Any]) -> None:
     owned = scope.owned_attributes.get(cls, ())
-    assign: Any = (
-        setattr if _is_structure(cls) else type.__setattr__
-    )  # A metaclass may refuse, as enum's does.
+    # A metaclass may refuse, as enum's does.
+    assign: Any = setattr if _is_structure(cls) else type.__setattr__
     for name, value in members.items():
         if name not in owned:
             assign(cls, name, sent(value))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import marshal
 import operator
 import sys
@@ -107,6 +108,8 @@ REDUCERS: dict[type, Callable[[Any], Reduction]] = {
     # From Python 3.14, it cannot be made empty and filled afterwards.
     functools.partialmethod: lambda method: (object.__new__, (type(method),), vars(method)),
     functools.cached_property: _reduce_cached_property,
+    # cloudpickle would copy what it shows, and that may be `os.environ`, which goes by name.
+    types.MappingProxyType: lambda view: (types.MappingProxyType, tuple(gc.get_referents(view))),
     typing.ForwardRef: _reduce_forward_reference,
     typing.NewType: _reduce_new_type,
     **dict.fromkeys((typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple), _reduce_type_variable),

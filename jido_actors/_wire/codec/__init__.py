@@ -1,17 +1,15 @@
 """Values as bytes, with their types kept: replies from workers, and checkpoints. `_format` has the layout."""
 
-from jido_actors._wire.codec._faults import CodecError, NotInert
+from jido_actors._wire.codec._faults import CodecError
 from jido_actors._wire.codec._protocols import Unknown
-from jido_actors._wire.codec._reader import decode, decode_inert
+from jido_actors._wire.codec._reader import decode
 from jido_actors._wire.codec._registry import functions_for, register_type, registrations
 from jido_actors._wire.codec._writer import encode
 
 __all__ = [
     "CodecError",
-    "NotInert",
     "Unknown",
     "decode",
-    "decode_inert",
     "encode",
     "functions_for",
     "register_type",

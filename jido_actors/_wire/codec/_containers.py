@@ -9,7 +9,7 @@ from itertools import accumulate, chain, islice, pairwise, repeat
 from operator import countOf, iadd, itemgetter
 from typing import Any
 
-from jido_actors._wire.codec._faults import NotInert, Refusal, require
+from jido_actors._wire.codec._faults import Refusal, require
 from jido_actors._wire.codec._format import FEW, MAX_NATIVE_KEYS, Column, Parts, Tag
 from jido_actors._wire.codec._native import contents
 from jido_actors._wire.codec._plain import becomes_dict
@@ -190,6 +190,4 @@ def _filled(reader: Reading, keys: Column, values: Column | None) -> Any:
         return set(keys) if values is None else dict(zip(keys, values, strict=True))
     guard = reader.flood_guard()
     batch_size = guard.batch_size(keys, reader.key_hazards, reader.has_long_integers)
-    if reader.inert and len(keys) > batch_size:  # Even a guarded flood would hold up the reactor.
-        raise NotInert
     return guard.fill(keys, values, batch_size)

@@ -14,10 +14,6 @@ class CodecError(ValueError):
         self.type_name = type_name
 
 
-class NotInert(Exception):
-    """Rebuilding the value might run a user's code or block, so `decode` must do it on another thread."""
-
-
 class Refusal(Exception):
     """Why some value cannot be written, and the fix. The audit finds the path to it."""
 

@@ -80,7 +80,6 @@ class Tag:
     ERROR: Final = 63  # each error, encoded by itself;
 
 
-LAST_BUILTIN_TAG: Final = 19
 # The tags that count as a level of nesting.
 NESTING: Final = frozenset(
     {Tag.LIST, Tag.TUPLE, Tag.SET, Tag.FROZENSET, Tag.DICT, Tag.DICT_ROWS, Tag.TUPLE_ROWS}

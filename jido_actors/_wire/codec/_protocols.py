@@ -47,7 +47,6 @@ class Reading(Protocol):
     """A value is being read. `Reader` provides this."""
 
     unknown: Unknown
-    inert: bool
     degraded: bool
     has_long_integers: bool
     key_hazards: int

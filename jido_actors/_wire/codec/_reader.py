@@ -6,9 +6,8 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from jido_actors._wire.codec._faults import CodecError, NotInert, Unavailable, described, require
+from jido_actors._wire.codec._faults import CodecError, Unavailable, described, require
 from jido_actors._wire.codec._format import (
-    LAST_BUILTIN_TAG,
     MAX_DEPTH,
     NESTING,
     PROGRAM,
@@ -41,18 +40,6 @@ def decode(data: bytes | memoryview, blobs: Sequence[io.BytesIO] = (), *, unknow
         raise as_codec_error(error) from error.__cause__
 
 
-def decode_inert(data: bytes | memoryview) -> Any:
-    """Like `decode`, but raises `NotInert` unless the value is quickly made of builtin types alone."""
-    try:
-        if data[0] != PROGRAM:
-            return unpack(data) if len(data) <= MAX_DEPTH else _bare(data)
-        return Reader((), "refuse", inert=True).read(data)
-    except NotInert:
-        raise
-    except Exception as error:
-        raise as_codec_error(error) from None
-
-
 def as_codec_error(error: Exception) -> CodecError:
     return error if isinstance(error, CodecError) else CodecError(f"malformed data: {described(error)}")
 
@@ -72,10 +59,9 @@ class Reader:
     errors = 0  # How deep in nested errors this is. In an error, a missing class is no failure.
     _guard: FloodGuard | None = None
 
-    def __init__(self, blobs: Sequence[io.BytesIO], unknown: Unknown, *, inert: bool = False) -> None:
+    def __init__(self, blobs: Sequence[io.BytesIO], unknown: Unknown) -> None:
         self._blobs = dict(enumerate(blobs)) if blobs else {}
         self.unknown = unknown
-        self.inert = inert
 
     def for_error(self) -> Reader:
         reader = Reader((), self.unknown)
@@ -87,8 +73,6 @@ class Reader:
         return self._guard
 
     def take_blob(self, number: Any) -> io.BytesIO:
-        if self.inert:
-            raise NotInert
         require(type(number) is int and number in self._blobs, "a blob is missing, or is used twice")
         return self._blobs.pop(number)
 
@@ -117,8 +101,6 @@ class Reader:
         if data[0] != PROGRAM:
             return _bare(data)
         _padding, *nodes = unpack(memoryview(data)[1:], self._extension)
-        if self.inert and any(node[0] > LAST_BUILTIN_TAG and node[0] in BUILDERS for node in nodes):
-            raise NotInert
         allowance = VALUES_PER_BYTE * len(data)
         stack: list[tuple[Column, int, int]] = []  # A column, its height, and its hazards as keys.
         for tag, arity, *header in nodes:

@@ -1,6 +1,6 @@
 """Run Actions on the nodes of a Ray cluster. Needs the `ray` extra.
 
-    driver   Cluster ── Station ── Line ══ Ray actor calls ══ Node ── Pool ── workers    each node
+    driver   Cluster ── RemoteNode ── Channel ══ Ray actor calls ══ Node ── Pool ── workers    each node
 
 Ray places one actor on each node and carries messages to and from it. The actor hosts an ordinary process
 pool, which does the killing. No user code runs in the actor, and what workers send passes through unopened.

@@ -1,22 +1,21 @@
 """What a driver and its nodes tell each other: tuples of plain data, whose first item is one of these kinds.
 
-No message holds a reading of a clock. A time is always a number of seconds from, or before, its sending.
+No message holds a reading of a clock. A time is always a number of seconds from its sending.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, Final, NamedTuple
 
 # To a node.
-RUN: Final = "run"  # number, cargo, the Action's name, seconds to the deadline, limit on running time
+RUN: Final = "run"  # number, parcel
 KILL: Final = "kill"  # number
 WITHDRAW: Final = "withdraw"  # number
 REPAY: Final = "repay"  # debt
 CLOSE: Final = "close"
 # From a node. A debt is repaid once its message is passed on, and a worker with many debts is made to wait.
-BEGAN: Final = "began"  # number, seconds ago
+STARTED: Final = "started"  # number
 CUT: Final = "cut"  # number, how many inputs of the batch may still have started
 PROGRESS: Final = "progress"  # number, payload, debt
 LOG: Final = "log"  # payload, debt
@@ -29,17 +28,16 @@ Message = tuple[Any, ...]
 
 
 class Ending(NamedTuple):
-    replies: list[Any]  # Frames, with bytes for their blobs.
+    """An `Ended`, as it travels."""
+
+    replies: list[Any]  # The fields of frames, with bytes for their blobs.
     failure: bytes | None
     was_killed: bool  # At the driver's request. The driver knows why.
-    started: bool
-    is_quick: bool
+    has_started: bool
+    was_quick: bool
     has_logged: bool
-    age: float | None  # Seconds since it was given to a worker.
-
-
-def with_blobs(frame: Any, convert: Callable[[Any], Any]) -> Any:
-    return (*frame[:-1], tuple(map(convert, frame[-1]))) if frame[-1] else frame
+    in_doubt: bool
+    hint: str
 
 
 def take_all(queue: SimpleQueue[Any], timeout: float | None = None) -> list[Any]:

@@ -10,10 +10,9 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from selectors import EVENT_READ
-from typing import Any
 
 from jido_actors._loop.reactor import reactor
-from jido_actors._pool.output import Output
+from jido_actors._process.output import Output
 
 _PIPE_BYTES = 1 << 16
 _MOST_UNWRITTEN = 1 << 20
@@ -36,11 +35,11 @@ class Taps:
         self._unwritten = 0
         pipes = {stream: os.pipe() for stream, route in enumerate(routes) if route == subprocess.PIPE}
         self.output = Output(*(pipes[n][1] if n in pipes else route for n, route in enumerate(routes)))
-        self._ends: dict[int, Any] = {stream: end for stream, (end, _) in pipes.items()}
+        self._ends: dict[int, int] = {stream: end for stream, (end, _) in pipes.items()}
         for end, inlet in pipes.values():
             os.set_blocking(end, False)
             os.close(inlet)
-        self._listen(0, EVENT_READ)
+        reactor.call_soon(self._listen, EVENT_READ)
 
     def drain(self, even_if_behind: bool = False) -> None:
         for stream in self._ends:
@@ -58,11 +57,11 @@ class Taps:
         self._unwritten += change
         after = EVENT_READ if self._unwritten <= _MOST_UNWRITTEN else 0
         if before != after:
-            self._listen(before, after)
+            self._listen(after)
 
-    def _listen(self, before: int, after: int) -> None:
+    def _listen(self, events: int) -> None:
         for end in self._ends.values():
-            reactor.watch(end, before, after, lambda _: self.drain())
+            reactor.watch(end, events, lambda _: self.drain())
 
 
 class Printer:
@@ -91,7 +90,7 @@ class Printer:
     def _run(self) -> None:
         while (chunk := self._chunks.get()) is not None:
             stream, data, done = chunk
-            with contextlib.suppress(OSError), self._output.descriptors() as descriptors:
+            with contextlib.suppress(OSError), self._output.opened() as (descriptors, _):
                 while data:
                     data = data[os.write(descriptors[stream], data) :]
             done()

@@ -21,11 +21,11 @@ from jido_actors.integrations.ray._node import Node
 _POLL_SECONDS = 0.1
 
 # Ray neither starts an actor again nor repeats a call on it. The actor holds none of the node's resources.
-_RemoteNode: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Node)
+_NodeActor: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(Node)
 _is_inherited = False
 
 
-class Place(NamedTuple):
+class NodeInfo(NamedTuple):
     """A node of the cluster."""
 
     id: str
@@ -60,11 +60,11 @@ def check() -> None:
         )
 
 
-def places() -> list[Place]:
+def nodes() -> list[NodeInfo]:
     """A node with no CPUs, such as a head that was started with `--num-cpus=0`, gets no work."""
     check()
     return [
-        Place(node["NodeID"], node["NodeManagerAddress"], node["Resources"]["CPU"])
+        NodeInfo(node["NodeID"], node["NodeManagerAddress"], node["Resources"]["CPU"])
         for node in ray.nodes()  # type: ignore[no-untyped-call]
         if node["Alive"] and node["Resources"].get("CPU")
     ]
@@ -81,13 +81,11 @@ def _connected() -> Iterator[None]:
 class Actor:
     """One node's actor. Its methods block, and raise whatever Ray raises."""
 
-    def __init__(self, place: Place, arguments: tuple[Any, ...], is_cut: threading.Event) -> None:
+    def __init__(self, node: NodeInfo, arguments: tuple[Any, ...], is_cut: threading.Event) -> None:
         self._is_cut = is_cut
-        there = NodeAffinitySchedulingStrategy(place.id, soft=False)
+        there = NodeAffinitySchedulingStrategy(node.id, soft=False)
         with _connected():
-            self._handle = _RemoteNode.options(scheduling_strategy=there, max_concurrency=2).remote(
-                *arguments
-            )
+            self._handle = _NodeActor.options(scheduling_strategy=there, max_concurrency=2).remote(*arguments)
 
     def call(self, method: str, *arguments: Any) -> Any:
         with _connected():
@@ -96,7 +94,7 @@ class Actor:
         while not futures.wait([answer], _POLL_SECONDS).done:
             check()
             if self._is_cut.is_set():
-                raise ConnectionAbortedError("the line was cut")
+                raise ConnectionAbortedError("the channel was cut")
         return answer.result()
 
     def kill(self) -> None:
@@ -104,7 +102,7 @@ class Actor:
             ray.kill(self._handle)
 
 
-def unfitness(place: Place, failure: Exception | None) -> JidoError | None:
+def unfitness(node: NodeInfo, failure: Exception | None) -> JidoError | None:
     """Why a node that is there cannot run workers, or `None` if it was merely lost as it started."""
     if isinstance(failure, JidoError):
         why, details = failure.message, failure.details
@@ -115,8 +113,8 @@ def unfitness(place: Place, failure: Exception | None) -> JidoError | None:
         why, details = f"{last_line} (it needs the driver's version of jido_actors)", {}
     else:
         return None
-    message = f"the Ray node at {place.address} cannot run workers: {why}"
-    error = ConfigurationError(message, {**details, "ray_node": place.id, "address": place.address})
+    message = f"the Ray node at {node.address} cannot run workers: {why}"
+    error = ConfigurationError(message, {**details, "ray_node": node.id, "address": node.address})
     error.__cause__ = failure
     return error
 

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import weakref
 from typing import Any
 
-from jido_actors._pool.job import Backend
+from jido_actors._pool.backend import Backend
 from jido_actors._pool.options import refusal
-from jido_actors._pool.request import packed_initializer
 from jido_actors._pool.supervisors import Supervisor
 from jido_actors.integrations.ray import _session
 from jido_actors.integrations.ray._cluster import Cluster
-from jido_actors.integrations.ray._line import Outfit
-from jido_actors.integrations.ray._printing import routes
 
 
 class RaySupervisor(Supervisor):
@@ -30,17 +26,13 @@ class RaySupervisor(Supervisor):
         super().__init__(max_workers, **options)
         self._fits_workers = max_workers is None
         _session.join(address)
-        self._first_places = _session.places()
+        self._first_nodes = _session.nodes()
 
     def _require_support(self) -> None:
         """Each node answers for itself. No worker runs in this process."""
 
-    def _make_backend(self) -> Backend:
+    def _make_backend(self) -> Backend[Any]:
         _session.check()
-        options = dataclasses.replace(
-            self._options, initializer=None
-        )  # Ray is given none of the user's code.
-        outfit = Outfit(options, packed_initializer(self._options), routes(self._output))
-        cluster = Cluster(outfit, self._output, self._first_places, self._fits_workers)
+        cluster = Cluster(self._options, self._output, self._first_nodes, self._fits_workers)
         weakref.finalize(self, cluster.abandon).atexit = False
         return cluster

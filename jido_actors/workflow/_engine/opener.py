@@ -12,7 +12,7 @@ from typing import Any
 
 from jido_actors._action.context import new_id
 from jido_actors._action.isolation import isolate
-from jido_actors._action.targets import as_mapping
+from jido_actors._action.mappings import as_mapping
 from jido_actors._call.outcomes import cannot_cross
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import ConfigurationError, ExecutionCancelledError, InvalidInputError, NoSaverError

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from jido_actors._action.targets import as_mapping, is_model
+from jido_actors._action.mappings import as_mapping, is_model
 from jido_actors.errors import InvalidInputError
 
 PAUSE = "pause"

@@ -9,8 +9,8 @@ from typing import Any, Protocol, Self
 
 from jido_actors._action.action import Action, Runnable
 from jido_actors._action.context import Context
+from jido_actors._action.mappings import is_model
 from jido_actors._action.results import Ok
-from jido_actors._action.targets import is_model
 from jido_actors._machine import Call
 from jido_actors._sandbox.terms import Terms
 from jido_actors._sandbox.unconverted import Unconverted, as_declared

@@ -68,7 +68,7 @@ def test_large_arrays_go_there_and_back():
 
 def test_a_node_forgets_the_code_that_the_driver_has_dropped(supervisor):
     def known():
-        return sum(len(station.line._stower._known) for station in supervisor._backend._stations.values())
+        return sum(len(node.channel._writer._inventory) for node in supervisor._backend._nodes.values())
 
     def run_one(number):
         text = str(number) * 100_000

@@ -10,6 +10,7 @@ import pytest
 import jido_actors as jido
 from jido_actors import errors
 from jido_actors.flow import Flow, Map, ref
+from jido_actors.workflow import END, START, Graph
 from tests.ray.inside.actions import pause_here, result_of
 from tests.ray.nodes import Node
 from tests.support import PATIENCE, eventually, is_alive, pause, wait_for_exit
@@ -38,7 +39,7 @@ def third(gate, supervisor):
         assert result_of(handle) == jido.Ok("third")
         yield node
         its_id = node.id
-    eventually(lambda: not getattr(supervisor._backend._stations.get(its_id), "has_served", False))
+    eventually(lambda: not getattr(supervisor._backend._nodes.get(its_id), "has_served", False))
 
 
 def test_a_deadline_means_the_same_on_a_node_with_another_clock(third):
@@ -75,6 +76,25 @@ def test_a_frozen_node_delays_no_cancel_for_ever_and_a_dead_one_fails_only_its_c
         assert f"lost the Ray node at {third.host} while it was running pause_here" in error.message
     assert not gate.is_anyone_waiting()
     assert jido.run(lambda: 1)
+
+
+def test_a_nodes_time_limit_holds_when_its_ray_node_is_frozen(third, gate):
+    path = gate.path
+    graph = Graph("frozen")
+    graph.add_node("wait", lambda state: pause_here(path), timeout=2)
+    graph.add_edge(START, "wait")
+    graph.add_edge("wait", END)
+    workflow, others = graph.compile(), []
+    while (call := (workflow.invoke_async({}), gate.arrival()))[1].label != "third":
+        others.append(call[0])
+    third.signal(signal.SIGSTOP)
+    try:
+        assert "ran for more than 2 s" in result_of(call[0]).error.message
+    finally:
+        third.signal(signal.SIGCONT)
+    wait_for_exit(call[1].pid)
+    for handle in others:
+        jido.cancel(handle)
 
 
 def test_no_item_of_a_batch_on_a_lost_node_runs_again(third, gate, tmp_path):

@@ -5,10 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from jido_actors._loop.interrupts import reraise_interruption
+
+
+class Opened(NamedTuple):
+    descriptors: list[int]  # For stdout and stderr.
+    identity: object
 
 
 class Output:
@@ -16,28 +21,30 @@ class Output:
 
     def __init__(self, stdout: Any, stderr: Any) -> None:
         self._streams = [_own_copy(stdout), _own_copy(stderr)]
-        self._followed = [number for number, stream in enumerate(self._streams, 1) if stream is None]
+        self._followed = [index for index, stream in enumerate(self._streams) if stream is None]
 
-    def identity(self) -> object:
+    def identity(self, descriptors: Sequence[int] = (1, 2)) -> object:
         """Changes when the host redirects a stream that the workers follow."""
         try:
-            return [os.fstat(number)[1:3] for number in self._followed]
+            return [os.fstat(descriptors[index])[1:3] for index in self._followed]
         except OSError as failure:
             reraise_interruption(failure)
             return None
 
     @contextlib.contextmanager
-    def descriptors(self) -> Iterator[list[int]]:
-        with open(os.devnull, "wb") as null:
+    def opened(self) -> Iterator[Opened]:
+        """The host's own streams are duplicated, since another thread may redirect them meanwhile."""
+        with open(os.devnull, "wb") as null, contextlib.ExitStack() as copies:
             found: list[int] = []
-            for number, stream in enumerate(self._streams, 1):
-                if stream is None:
-                    found.append(number if _is_hosts_stream(number) else null.fileno())
+            sources = [1, 2]
+            for index, stream in enumerate(self._streams):
+                if stream is None and _is_hosts_stream(sources[index]):
+                    stream = sources[index] = os.dup(sources[index])
+                    copies.callback(os.close, stream)
                 elif stream == subprocess.STDOUT:
-                    found.append(found[0])
-                else:
-                    found.append(null.fileno() if stream == subprocess.DEVNULL else stream)
-            yield found
+                    stream = found[0]
+                found.append(null.fileno() if stream is None or stream == subprocess.DEVNULL else stream)
+            yield Opened(found, self.identity(sources))
 
     def close(self) -> None:
         streams, self._streams = self._streams, [subprocess.DEVNULL] * 2

@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import signal
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from jido_actors._wire.control import MEMORY_LIMIT
 from jido_actors.errors import ActionExecutionError, ConfigurationError, JidoError
 
+KILLED = -signal.SIGKILL  # As an exit code.
+
+
+class Death(NamedTuple):
+    pid: int | None
+    code: int | None  # Negative for a signal. None if the template died too, or never reported.
+    reason: str | None  # The template's, if it killed the process.
+    offence: str | None  # How the process broke the protocol, if it was killed for that.
+    start_failure: JidoError | None  # Why it never became ready, unless we just had no use for it.
+
+    def as_error(self, name: str) -> JidoError:
+        """For the Action `name`, which it was running."""
+        if self.offence is not None:
+            return broke_protocol(name, self.pid, self.code, self.offence)
+        details = {"reason": self.reason or "worker_exit", **exit_details(self.pid, self.code)}
+        how = (
+            "was killed, since it went over memory_limit" if self.reason == MEMORY_LIMIT else _how(self.code)
+        )
+        return ActionExecutionError(f"the worker running {name} {how}", details)
+
 
 def exit_details(pid: int | None, code: int | None) -> dict[str, Any]:
-    code = -signal.SIGKILL if code is None else code
+    code = KILLED if code is None else code
     return {"pid": pid, "signal": -code} if code < 0 else {"pid": pid, "exit_code": code}
-
-
-def died(name: str, pid: int | None, code: int | None, reason: str | None) -> JidoError:
-    details = {"reason": reason or "worker_exit", **exit_details(pid, code)}
-    how = "was killed, since it went over memory_limit" if reason == MEMORY_LIMIT else _how(code)
-    return ActionExecutionError(f"the worker running {name} {how}", details)
 
 
 def broke_protocol(name: str, pid: int | None, code: int | None, offence: str) -> JidoError:
@@ -33,19 +47,10 @@ def died_starting(pid: int | None, code: int | None, reason: str | None) -> Jido
     return ConfigurationError(f"a worker cannot start: it {how} during preload or the initializer", details)
 
 
-def never_taken() -> JidoError:
-    return ActionExecutionError(
-        "workers keep dying before they can take this call", {"reason": "worker_exit"}
-    )
-
-
-def no_longer_wanted() -> JidoError:
-    return ActionExecutionError("the call lost its right to start", {"started": False, "retry": False})
-
-
-def overloaded(max_queued: int) -> JidoError:
-    details = {"reason": "overloaded", "retry": True, "max_queued": max_queued}
-    return ActionExecutionError("too many calls are waiting for a worker", details)
+def start_timed_out(seconds: float | None, has_forked: bool) -> JidoError:
+    stage = "the initializer" if has_forked else "preload"
+    message = f"a worker cannot start: {stage} took longer than start_timeout ({seconds:g} s)"
+    return ConfigurationError(message, {"reason": "start_timeout", "start_timeout": seconds})
 
 
 def no_resources(cause: object) -> JidoError:

@@ -11,8 +11,8 @@ import sysconfig
 from importlib.machinery import PathFinder
 
 from jido_actors._platform import interpreter
-from jido_actors._pool import deaths
-from jido_actors._pool.options import Options
+from jido_actors._process import deaths
+from jido_actors._wire.control import Settings
 from jido_actors._wire.directory import current_directory
 
 # Run with `-c`, so that no child ever runs the user's `__main__`.
@@ -23,13 +23,13 @@ _BOOT = (
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
-def command(options: Options, control: int, lifeline: int, scratch: str) -> list[str]:
+def command(settings: Settings, control: int, lifeline: int, scratch: str) -> list[str]:
     """Raises `ConfigurationError` if `sys.executable` cannot be a Python interpreter."""
     _require_interpreter()
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     path = [entry for entry in sys.path if isinstance(entry, str)]
-    if options.sandbox is not None:
-        path = _trusted(path, options.preload)
+    if settings.sandbox is not None:
+        path = _trusted(path, settings.preload)
     # The host may have found this package through a directory that it has since left.
     return [
         sys.executable,

@@ -7,47 +7,47 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from queue import SimpleQueue
-from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
-from jido_actors._action.targets import target_name
-from jido_actors._loop.reactor import reactor
-from jido_actors._pool.job import Job
+from jido_actors._loop.reactor import Loop
+from jido_actors._pool.job import Parcel
 from jido_actors._pool.options import Options
 from jido_actors._wire.code import Initializer
 from jido_actors.integrations.ray import _messages as messages
-from jido_actors.integrations.ray._cargo import Stower
 from jido_actors.integrations.ray._messages import Message
+from jido_actors.integrations.ray._parcels import ParcelWriter
 from jido_actors.integrations.ray._printing import Printer
-from jido_actors.integrations.ray._session import Actor, Place
+from jido_actors.integrations.ray._session import Actor, NodeInfo
 
 
-class Outfit(NamedTuple):
+class NodeSettings(NamedTuple):
     """What a node is set up with."""
 
     options: Options
     initializer: Initializer | None
     routes: list[int]
+    printer: Printer  # This stays on the driver.
 
 
 class Listener(Protocol):
     """Its methods are called on the reactor."""
 
-    def on_news(self, workers: int, crashed: int, news: list[Message]) -> None: ...
+    def on_news(self, stats: tuple[int, ...], news: list[Message]) -> None: ...
     def on_broken(self, failure: Exception) -> None: ...
 
 
-class Line:
-    def __init__(self, place: Place, outfit: Outfit, printer: Printer, listener: Listener) -> None:
-        self._place = place
-        self._outfit = outfit
-        self._printer = printer
+class Channel:
+    def __init__(self, loop: Loop, node: NodeInfo, settings: NodeSettings, listener: Listener) -> None:
+        self._loop = loop
+        self._node = node
+        self._settings = settings
+        self._printer = settings.printer
         self._listener = listener
-        self._stower = Stower()
+        self._writer = ParcelWriter()
         self._outbox: SimpleQueue[Message | None] = SimpleQueue()
         self._is_cut = threading.Event()
-        # Whoever pops a job has it: the sender to send it, or the reactor to take it back.
-        self.unsent: dict[int, Job] = {}
+        # Whoever pops a parcel has it: the sender to send it, or the reactor to take it back.
+        self.unsent: dict[int, Parcel] = {}
         self.gone = threading.Event()  # Set when neither thread will call Ray again.
 
     def open(self) -> None:
@@ -55,10 +55,10 @@ class Line:
             threading.Thread(target=self._run, name="jido-ray-sender", daemon=True).start()
         except RuntimeError as failure:
             self.gone.set()
-            reactor.call_soon(self._listener.on_broken, failure)
+            self._loop.call_soon(self._listener.on_broken, failure)
 
-    def ship(self, number: int, job: Job) -> None:
-        self.unsent[number] = job
+    def send(self, number: int, parcel: Parcel) -> None:
+        self.unsent[number] = parcel
         self.post(messages.RUN, number)
 
     def post(self, *message: Any) -> None:
@@ -71,11 +71,11 @@ class Line:
         self._outbox.put(None)
 
     def _run(self) -> None:
-        options, initializer, routes = self._outfit
+        options, initializer, routes, _ = self._settings
         with self._reporting(), contextlib.ExitStack() as ending:
             ending.callback(self.gone.set)
-            stowed = initializer and self._stower.stow_initializer(initializer)
-            actor = Actor(self._place, (options, stowed, routes), self._is_cut)
+            plain = None if initializer is None else self._writer.write_initializer(initializer)
+            actor = Actor(self._node, (options, plain, routes), self._is_cut)
             self._actor = actor  # So that a fork, which drops this thread's frames, does not free it.
             ending.callback(actor.kill)
             receiver = threading.Thread(
@@ -92,11 +92,11 @@ class Line:
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
-        """No call is tried twice, since the first may have arrived. The listener then cuts the line."""
+        """No call is tried twice, since the first may have arrived. The listener then cuts the channel."""
         try:
             yield
         except Exception as failure:
-            reactor.call_soon(self._listener.on_broken, failure)
+            self._loop.call_soon(self._listener.on_broken, failure)
 
     def _send(self, actor: Actor) -> None:
         batch = tuple(filter(None, map(self._filled_in, messages.take_all(self._outbox))))
@@ -106,17 +106,14 @@ class Line:
     def _filled_in(self, message: Message | None) -> Message | None:
         if message is None or message[0] != messages.RUN:
             return message
-        if (job := self.unsent.pop(message[1], None)) is None:
-            return None
-        cargo = self._stower.stow(job.request)
-        left = None if job.deadline is None else job.deadline - monotonic()
-        return *message, cargo, target_name(job.call.target), left, job.run_limit
+        parcel = self.unsent.pop(message[1], None)
+        return None if parcel is None else (*message, self._writer.write(parcel))
 
     def _receive(self, actor: Actor) -> None:
-        workers, crashed, news = actor.call("collect")
+        stats, news = actor.call("collect")
         printed = [message for message in news if message[0] == messages.PRINTED]
         for _, stream, data, debt in printed:
             self._printer.put(stream, data, functools.partial(self.post, messages.REPAY, debt))
         if 0 < len(printed) < len(news):
             self._printer.flush()
-        reactor.call_soon(self._listener.on_news, workers, crashed, news)
+        self._loop.call_soon(self._listener.on_news, stats, news)

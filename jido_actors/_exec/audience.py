@@ -1,0 +1,134 @@
+"""Whoever listens to one execution: telemetry handlers, the `reply_to` mailbox, and a workflow's stream."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from jido_actors._exec.mailbox import Mailbox, Notice, Progress
+from jido_actors._loop.interrupts import synchronized
+from jido_actors._loop.reactor import Loop
+from jido_actors._machine import Close, Mark, Open, Post, Report
+from jido_actors._pool.logs import log_relay
+from jido_actors._wire.frames import OVERHEAD
+from jido_actors.errors import ActionExecutionError
+from jido_actors.telemetry._delivery import Abandon, Delivery, Flush, Overdue
+from jido_actors.telemetry._tracker import Tracker
+
+WINDOW = 0.1  # How long the end of a call waits for log and telemetry handlers.
+MOST_UNREAD_PROGRESS = 128 << 20
+
+
+class Feed(Protocol):
+    """What a stream has yet to give its reader. It loses nothing, so a full one holds the execution back."""
+
+    def put(self, item: object, size: int) -> None: ...
+
+    def is_full(self, wake: Callable[[], object]) -> bool:
+        """If it is, `wake` is called once it has room."""
+
+
+class Audience:
+    """It is for the thread that drives the execution, and then for the one that ends it."""
+
+    __slots__ = ("_progress_bytes", "_progress_count", "feed", "mailbox", "ref", "tracker")
+
+    def __init__(
+        self, tracker: Tracker | None, mailbox: Mailbox | None = None, feed: Feed | None = None, ref: int = 0
+    ) -> None:
+        self.tracker = tracker
+        self.mailbox = mailbox
+        self.feed = feed
+        self.ref = ref  # That of the handle, in the mailbox's messages.
+        self._progress_count = 0
+        self._progress_bytes = 0
+
+    def hear(self, command: Open | Close | Mark | Report | Post, size: int) -> None:
+        """`size` is that of the reply or progress that led to the command, and so about what it holds."""
+        if isinstance(command, Report | Post):
+            message = Progress(self.ref, command.value) if isinstance(command, Report) else command.message
+            if self.mailbox is not None:
+                self.mailbox.put(message)
+            if self.feed is not None and isinstance(command, Post):
+                self.feed.put(message, size)
+        elif self.tracker is None:
+            return
+        elif isinstance(command, Open):
+            self.tracker.open(command.span)
+        elif isinstance(command, Close):
+            self.tracker.close(command, size if command.error is not None else 0)
+        else:
+            self.tracker.mark(command, size)
+
+    def wants_progress(self, size: int) -> bool:
+        """Raises `JidoError` if too much lies unread. A queue does not say how large its items are."""
+        if self.mailbox is None:
+            return self.tracker is not None
+        self._progress_count += 1
+        self._progress_bytes += size + OVERHEAD
+        if self._progress_bytes > MOST_UNREAD_PROGRESS:
+            unread = min(self.mailbox.unread(), self._progress_count)
+            if unread * self._progress_bytes / self._progress_count > MOST_UNREAD_PROGRESS:
+                message = (
+                    f"the Action was killed, since {unread} of its progress messages lie unread in reply_to"
+                )
+                raise ActionExecutionError(message, {"reason": "protocol"})
+        return True
+
+    def flush(self, loop: Loop, has_logged: bool, then: Callable[[], object]) -> None:
+        """Call `then` once the handlers have caught up, or when their time is over."""
+        delivery = None if self.tracker is None else self.tracker.delivery
+        if delivery is None and not has_logged:
+            then()
+        else:
+            _Window(loop, delivery, then).open(has_logged)
+
+    def abandon_handlers(self) -> None:
+        if self.tracker is not None and self.tracker.delivery is not None:
+            self.tracker.delivery.deliver(Abandon())
+
+    def notify(self) -> None:
+        if self.mailbox is not None:
+            self.mailbox.put(Notice(self.ref, self.ref + 1))
+
+
+NOBODY = Audience(None)  # Nothing in it changes, so executions share it.
+
+
+class _Window:
+    def __init__(self, loop: Loop, delivery: Delivery | None, then: Callable[[], object]) -> None:
+        self._lock = threading.RLock()
+        self._delivery = delivery
+        self._then: Callable[[], object] | None = then  # None once the window has shut.
+        self._awaited = {"log", "telemetry"}
+        self._due = loop.now() + WINDOW
+        self._alarm = loop.call_at(self._due, functools.partial(self._shut_after, *self._awaited))
+
+    def open(self, has_logged: bool) -> None:
+        if has_logged:
+            log_relay.put(b"", functools.partial(self._shut_after, "log"))
+        else:
+            self._shut_after("log")
+        if self._delivery is None or self._delivery._is_stopped:
+            self._shut_after("telemetry")
+        else:
+            self._delivery.deliver(Flush(functools.partial(self._shut_after, "telemetry")))
+
+    def _shut_after(self, *who: str) -> None:
+        then = self._strike_off(who)
+        if then is not None:
+            if (alarm := getattr(self, "_alarm", None)) is not None:  # It may ring before it is stored.
+                alarm.cancel()
+            if self._delivery is not None:
+                self._delivery.deliver(Overdue(WINDOW, self._due))
+            then()
+
+    @synchronized
+    def _strike_off(self, who: tuple[str, ...]) -> Callable[[], object] | None:
+        self._awaited.difference_update(who)
+        if self._awaited:
+            return None
+        then, self._then = self._then, None
+        return then

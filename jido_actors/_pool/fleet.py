@@ -1,0 +1,251 @@
+"""A pool's worker processes: starting them, replacing them and letting them go. It lives on the reactor."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jido_actors._loop.reactor import Alarm
+from jido_actors._loop.threads import log_warning
+from jido_actors._pool.job import Parcel
+from jido_actors._pool.worker import Worker, Workplace
+from jido_actors._process import deaths
+from jido_actors._process.deaths import Death
+from jido_actors._process.output import Output
+from jido_actors._process.process import Limits
+from jido_actors._process.spawner import Child, Spawner
+from jido_actors._process.states import BUSY, DEAD, DYING, IDLE, LENT, STARTING
+from jido_actors._wire import control
+from jido_actors._wire.ambient import Ambient
+from jido_actors._wire.code import Initializer
+from jido_actors.errors import JidoError
+
+IDLE_SECONDS = 60.0
+_REST = 0.05  # How long a worker is idle before the template is told, so that a run of calls tells it once.
+_MOST_STARTING = 64  # The control socket holds only so many requests.
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 5.0
+
+
+@dataclass(slots=True)
+class _Record:
+    child: Child
+    output: object  # Where it prints, as `Output.identity` gave it.
+    has_served: bool = False
+    is_surplus: bool = False  # It was retired for being idle, so none need take its place.
+    is_metered: bool = True  # What the template believes. A new worker's memory is measured while it starts.
+    idle_since: float = 0.0
+
+
+class Fleet:
+    """`on_change` is told when a worker has become free, or there is room for a new one."""
+
+    def __init__(
+        self,
+        shared: Workplace,
+        output: Output,
+        on_change: Callable[[], object],
+        recall: Callable[..., object],
+    ) -> None:
+        self._shared = shared
+        self._loop, self._options, self._queue = shared.loop, shared.options, shared.queue
+        self._output = output
+        self._on_change = on_change
+        self._recall = recall  # Ends the loan of one worker, or of all.
+        self._spawner: Spawner | None = None  # The one that new workers come from.
+        self._credentials: object = None  # The host's, when that one started.
+        self._records: dict[Worker, _Record] = {}
+        self._idle_alarm: Alarm | None = None
+        self._failures_in_a_row = 0
+        self._next_start = 0.0  # None is tried before then.
+        self._wants_spares = True  # False after a failed start, so that only a waiting job causes another.
+        self.initializer: Initializer | None = None
+        self.ambient: Ambient | None = None  # That of a recent job, for the initializer to run in.
+        self.starting: set[Worker] = set()
+        self.idle: list[Worker] = []  # The most recently used is last, and is used first.
+        # Other threads read these, so the tuples are replaced and not changed.
+        self.workers: tuple[Worker, ...] = ()
+        self.spawners: tuple[Spawner, ...] = ()  # Also those that are on their way out.
+        self.census: tuple[tuple[Worker, ...], int] = (), 0  # With the calls that dead ones completed.
+        self.crashed = self.slow_starts = self.failed_starts = 0
+
+    def grow(self, wanted: int) -> None:
+        if self._loop.now() < self._next_start or self._queue.is_closed:
+            return
+        room = min(self._options.max_workers - len(self.workers), _MOST_STARTING - len(self.starting))
+        try:
+            for _ in range(min(room, wanted)):
+                self._start_one()
+        except (OSError, JidoError) as failure:
+            self._on_failed_start(failure if isinstance(failure, JidoError) else deaths.no_resources(failure))
+
+    def keep_spare(self) -> None:
+        """With a process for each call, the next must be on its way while a spare is being used."""
+        if self._spawner is not None and self._wants_spares:
+            spares = 2 if self._options.max_calls_per_worker == 1 else 1
+            self.grow(spares - sum(each.process.state in (STARTING, IDLE, LENT) for each in self.workers))
+
+    def take(self, worker: Worker) -> bool:
+        """Take an idle worker, to send it jobs or to lend it. If it prints to the wrong place, it retires."""
+        self.idle.remove(worker)
+        record = self._records[worker]
+        if worker.process.state is not IDLE:
+            return False
+        if record.output != self._output.identity() or record.child.spawner is not self._spawner:
+            worker.retire()
+            return False
+        record.has_served = True
+        if not record.is_metered:
+            record.is_metered = True
+            record.child.spawner.tell([control.BUSY, record.child.id, True])
+        return True
+
+    def output_of(self, worker: Worker) -> object:
+        return self._records[worker].output
+
+    def follow(self, parcel: Parcel) -> None:
+        """Note the host's state. A sandbox cannot change its user, so its template is replaced instead."""
+        self.ambient = parcel.ambient
+        is_outdated = self._options.sandbox is not None and os.geteuid() != self._credentials
+        if is_outdated and self._spawner is not None:
+            self._on_spent(self._spawner)
+
+    def close(self) -> None:
+        """Once the queue is closed."""
+        if self._idle_alarm is not None:
+            self._idle_alarm.cancel()
+        has_only_starters = len(self.starting) == len(self.workers)
+        for spawner in self.spawners:
+            self._on_spent(spawner)
+            if has_only_starters:  # The template may be stuck in `preload`.
+                spawner.destroy()
+        for worker in list(self.starting):
+            worker.retire()
+
+    def destroy(self) -> None:
+        """Kill every worker. It counts on no record being sound, and the next job gets a new template."""
+        self._spawner = None
+        for spawner in self.spawners:
+            spawner.destroy()
+
+    def wait_until_gone(self, closed: threading.Event, seconds: float) -> None:
+        """On a thread that may block. It kills whatever is left after `seconds`."""
+        until = self._loop.now() + seconds
+        closed.wait(seconds)
+        for spawner in self.spawners:
+            if not spawner.gone.wait(max(until - self._loop.now(), 0.0)):
+                spawner.destroy()
+                spawner.gone.wait(seconds)
+
+    # As each worker's listener.
+
+    def on_slow_start(self) -> None:
+        self.slow_starts += 1
+
+    def on_ready(self, worker: Worker) -> None:
+        self.starting.remove(worker)
+        self._failures_in_a_row, self._next_start, self._wants_spares = 0, 0.0, True
+        if threads := self._records[worker].child.spawner.lost_threads:
+            worker.hint = (
+                f"preload left native threads ({', '.join(threads)}) that no worker has, and code that"
+                " waits for one hangs; import that library in the initializer instead"
+            )
+        self.on_advance(worker)
+
+    def on_advance(self, worker: Worker) -> None:
+        record = self._records.get(worker)
+        if record is not None and worker.process.state is IDLE and worker not in self.idle:
+            if record.child.spawner is not self._spawner:
+                worker.retire()
+            else:
+                self.idle.append(worker)
+                record.idle_since = self._loop.now()
+                self._look_at_idle(
+                    record.idle_since + (_REST if self._options.memory_limit else IDLE_SECONDS)
+                )
+        self._on_change()
+
+    def on_exit_while_lent(self, worker: Worker) -> None:
+        self._recall(worker)
+
+    def on_death(self, worker: Worker, death: Death, has_crashed: bool) -> None:
+        record = self._records.pop(worker)
+        self.crashed += has_crashed
+        self._recount(worker.shipment.completed)
+        self.starting.discard(worker)
+        if worker in self.idle:
+            self.idle.remove(worker)
+        if death.start_failure is not None and not self._queue.is_closed:
+            self._on_failed_start(death.start_failure)
+        elif record.has_served and not record.is_surplus:
+            self._loop.call_soon(self.keep_spare)  # After the caller has been told.
+        self._on_change()
+
+    def _start_one(self) -> None:
+        assert self.ambient is not None
+        limits = Limits(self._options.start_timeout, self._options.grace)
+        with self._output.opened() as (output, identity):
+            if self._spawner is None:
+                sandbox = self._options.sandbox
+                settings = self._options.for_template(self.ambient.directory)
+                environment = None if sandbox is None else sandbox.env
+                self._spawner = Spawner(self._loop, settings, environment, output, self._on_spent)
+                self._credentials = os.geteuid()
+                self.spawners = (*(old for old in self.spawners if not old.gone.is_set()), self._spawner)
+            child, process = self._spawner.spawn("worker", output, limits)
+        worker = Worker(self._shared, process, self)
+        self._records[worker] = _Record(child, identity)
+        self._recount(0)
+        self.starting.add(worker)
+        process.send(worker.shipment.set_up(self.initializer, self.ambient))
+
+    def _recount(self, completed_by_dead: int) -> None:
+        self.workers = tuple(self._records)
+        self.census = self.workers, self.census[1] + completed_by_dead
+
+    def _on_failed_start(self, error: JidoError) -> None:
+        self.failed_starts += 1
+        self._failures_in_a_row += 1
+        self._wants_spares = False
+        pause = min(_FIRST_BACKOFF * 2 ** min(self._failures_in_a_row - 1, 16), _LONGEST_BACKOFF)
+        self._next_start = self._loop.now() + pause
+        self._loop.call_at(self._next_start, self._on_change)
+        log_warning("%s", error.message)
+        is_hopeless = all(each.process.state in (DYING, DEAD) for each in self.workers)
+        if is_hopeless and self._spawner is not None:
+            self._on_spent(self._spawner)  # The next try imports `preload` afresh.
+        self._queue.fail_waiting(error, None if is_hopeless else 1)
+
+    def _on_spent(self, spawner: Spawner) -> None:
+        if spawner is self._spawner:
+            self._spawner = None
+        spawner.retire()
+        self._recall()
+        for worker, record in list(self._records.items()):
+            if record.child.spawner is spawner and worker.process.state in (IDLE, BUSY):
+                worker.retire()
+
+    def _look_at_idle(self, when: float) -> None:
+        alarm = self._idle_alarm
+        if alarm is None or when < alarm.when:
+            if alarm is not None:
+                alarm.cancel()
+            self._idle_alarm = self._loop.call_at(when, self._review_idle)
+
+    def _review_idle(self) -> None:
+        self._idle_alarm, now = None, self._loop.now()
+        for worker in list(self.idle):
+            record = self._records[worker]
+            if now >= record.idle_since + IDLE_SECONDS:
+                record.is_surplus = True
+                self.idle.remove(worker)
+                worker.retire()
+            elif not (self._options.memory_limit and record.is_metered):
+                self._look_at_idle(record.idle_since + IDLE_SECONDS)
+            elif now < record.idle_since + _REST:
+                self._look_at_idle(record.idle_since + _REST)
+            else:
+                record.is_metered = False
+                record.child.spawner.tell([control.BUSY, record.child.id, False])
+                self._look_at_idle(record.idle_since + IDLE_SECONDS)

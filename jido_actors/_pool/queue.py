@@ -1,0 +1,175 @@
+"""The jobs that a supervisor has, in the order in which they were made. Other threads only post to it."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+
+from jido_actors._loop.reactor import Loop
+from jido_actors._pool.backend import Ended, Started, no_longer_wanted, stopped
+from jido_actors._pool.job import END, ENDED, KILL, KILLING, QUEUED, SEND, TAKE_BACK, TRANSITIONS, Job, Place
+from jido_actors.errors import ActionExecutionError, JidoError
+
+_MOST_TRIES = 5
+
+
+class JobQueue:
+    """`free_places` says how many more jobs could run at once. `on_waiting` is told when jobs are added."""
+
+    def __init__(
+        self, loop: Loop, max_queued: int, free_places: Callable[[], int], on_waiting: Callable[[], object]
+    ) -> None:
+        self._loop = loop
+        self._max_queued = max_queued
+        self._free_places = free_places
+        self._on_waiting = on_waiting
+        # A job joins `waiting` before it leaves `inbox`, so a caller who finds both empty overtakes none.
+        self.inbox: deque[Job] = deque()
+        self.waiting: OrderedDict[Job, None] = OrderedDict()
+        self.arrivals = 0  # The `order` of the latest job.
+        self.is_closed = False
+        self._live: set[Job] = set()  # Those that have arrived and have not ended.
+
+    # On any thread.
+
+    def submit(self, job: Job) -> None:
+        self.inbox.append(job)
+        self._loop.call_soon(self._admit)
+
+    def kill(self, job: Job, verdict: JidoError) -> None:
+        self._loop.call_soon(self.kill_now, job, verdict)
+
+    def disown(self, job: Job) -> None:
+        self._loop.call_soon(self._disown, job)
+
+    def withdraw(self, job: Job) -> None:
+        self._loop.call_soon(self._withdraw, job)
+
+    def __len__(self) -> int:
+        return len(self.inbox) + len(self.waiting)
+
+    # On the reactor.
+
+    def first(self, after: int = 0) -> Job | None:
+        """The next job for a worker that has started the one whose `order` is `after`. It stays in line."""
+        while True:
+            for job in self.waiting:
+                if job.order > after:
+                    break
+            else:
+                return None
+            if job.may_start is None or job.may_start():
+                return job
+            self.end(Ended(job, failure=no_longer_wanted()))
+
+    def sent(self, job: Job, place: Place, reports_start: bool) -> None:
+        """A job that comes straight from a caller, with a borrowed worker, arrives here."""
+        if not job.order:
+            self._arrive(job)
+        self.waiting.pop(job, None)
+        job.state, job.place = TRANSITIONS[job.state, SEND], place
+        if reports_start:
+            job.listener(Started(job, self._loop.now()))
+
+    def put_back(self, jobs: Sequence[Job], is_to_blame: bool = False) -> None:
+        """None of these has started. With `is_to_blame`, the first may be what its worker died of."""
+        returned = []
+        for position, job in enumerate(jobs):
+            job.state, job.place = TRANSITIONS[job.state, TAKE_BACK], None
+            job.tries += is_to_blame and not position
+            if (ending := self._why_not_to_wait(job)) is not None:
+                self.end(ending)
+            else:
+                returned.append(job)
+        if returned:
+            ahead = itertools.takewhile(lambda job: job.order < returned[-1].order, self.waiting)
+            for job in sorted([*ahead, *returned], key=operator.attrgetter("order"), reverse=True):
+                self.waiting[job] = None
+                self.waiting.move_to_end(job, last=False)
+            self._on_waiting()
+
+    def end(self, event: Ended) -> None:
+        job = event.job
+        assert isinstance(job, Job)
+        was, job.state, job.place = job.state, TRANSITIONS[job.state, END], None
+        if was is not ENDED:
+            self.waiting.pop(job, None)
+            self._live.discard(job)
+            job.listener(event)
+
+    def kill_now(self, job: Job, verdict: JidoError) -> None:
+        job.state = TRANSITIONS[job.state, KILL]
+        if job.state is KILLING:
+            job.verdict = job.verdict or verdict
+            if job.place is not None:
+                job.place.kill(job)
+            elif job.order:  # If not, it is still in a caller's hands, and ends when it arrives.
+                self.end(Ended(job, failure=job.verdict))
+
+    def fail_waiting(self, error: JidoError, count: int | None = None) -> None:
+        for job in list(itertools.islice(self.waiting, count)):
+            self.end(Ended(job, failure=error.with_details()))
+
+    def fail_all(self, error: JidoError) -> None:
+        """After an internal error. It does not wait until the workers are dead."""
+        for job in list(self._live):
+            has_started = job not in self.waiting
+            self.end(Ended(job, (), error.with_details(), has_started, in_doubt=has_started))
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._admit()
+        self.fail_waiting(stopped())  # First, so that none takes the place of one that is killed.
+        for job in list(self._live):
+            self.kill_now(job, stopped())
+
+    def _admit(self) -> None:
+        if not self.inbox:
+            return
+        for _ in range(len(self.inbox)):
+            job = self.inbox[0]
+            self._arrive(job)
+            ending = self._why_not_to_wait(job)
+            if ending is None and len(self.waiting) >= self._max_queued:
+                ending = self._overloaded(job)
+            if ending is None:
+                self.waiting[job] = None
+            self.inbox.popleft()
+            if ending is not None:
+                self.end(ending)
+        self._on_waiting()
+
+    def _arrive(self, job: Job) -> None:
+        job.order = self.arrivals = self.arrivals + 1
+        self._live.add(job)
+
+    def _why_not_to_wait(self, job: Job) -> Ended | None:
+        if job.state is not QUEUED or job.is_withdrawn:
+            return Ended(job, failure=job.verdict)
+        if self.is_closed:
+            return Ended(job, failure=stopped())
+        if job.tries >= _MOST_TRIES:
+            message = "workers keep dying before they can take this call"
+            return Ended(job, failure=ActionExecutionError(message, {"reason": "worker_exit"}))
+        return None
+
+    def _overloaded(self, job: Job) -> Ended | None:
+        """Jobs that wait only for a worker to start do not count."""
+        if len(self.waiting) - self._free_places() < self._max_queued:
+            return None
+        details = {"reason": "overloaded", "retry": True, "max_queued": self._max_queued}
+        return Ended(job, failure=ActionExecutionError("too many calls are waiting for a worker", details))
+
+    def _disown(self, job: Job) -> None:
+        self._admit()
+        if not job.order:
+            self.end(Ended(job, failure=job.verdict))
+
+    def _withdraw(self, job: Job) -> None:
+        job.is_withdrawn = True
+        if job.place is not None:
+            job.place.withdraw(job)
+        elif job.order:
+            self.end(Ended(job))

@@ -1,0 +1,130 @@
+"""What every backend with worker processes does: a request into bytes, a queue, and replies into values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from jido_actors._action.results import Err, Outcome
+from jido_actors._action.targets import Sealed, target_name
+from jido_actors._call.outcomes import cannot_cross, decode_outcome
+from jido_actors._loop.interrupts import reraise_interruption
+from jido_actors._loop.reactor import ErrorBoundary
+from jido_actors._machine import Batch, Call
+from jido_actors._pool.backend import Ended, JobListener, Request, overran
+from jido_actors._pool.job import Job, Parcel
+from jido_actors._pool.options import Options
+from jido_actors._pool.queue import JobQueue
+from jido_actors._wire.ambient import current_ambient
+from jido_actors._wire.code import Definition, Initializer, Packer, PackError, pack_initializer
+from jido_actors._wire.code.packer import TargetError
+from jido_actors._wire.codec import Unknown, decode
+from jido_actors._wire.frames import Buffer
+from jido_actors._wire.messages import CallMessage
+from jido_actors.errors import ActionInternalError, ConfigurationError, InvalidInputError
+from jido_actors.errors._foreign import explained
+
+
+class RemoteBackend:
+    """A `Backend`, but for `submit`, `close`, `stats` and `after_fork`. Its subclass empties the queue."""
+
+    def __init__(self, options: Options) -> None:
+        """Raises `JidoError` if the initializer cannot be sent."""
+        self.options = options
+        self.initializer = _packed(options.initializer)  # As it is at the first call.
+        self._loop = loop = ErrorBoundary(self._on_internal_error)
+        self._is_balance_due = False
+        self.queue = queue = JobQueue(loop, options.max_queued, self._free_places, self._on_change)
+        self.kill, self.disown, self.withdraw = queue.kill, queue.disown, queue.withdraw
+
+    def _free_places(self) -> int:
+        raise NotImplementedError
+
+    def _balance(self) -> None:
+        """Send waiting jobs to where there is room."""
+        raise NotImplementedError
+
+    def _kill_workers(self) -> None:
+        raise NotImplementedError
+
+    def _on_change(self) -> None:
+        """Balancing comes in a turn of its own, so that it finds no worker in the middle of a change."""
+        if not self._is_balance_due:
+            self._is_balance_due = True
+            self._loop.call_soon(self._on_balance_due)
+
+    def _on_balance_due(self) -> None:
+        self._is_balance_due = False
+        self._balance()
+
+    def _on_internal_error(self, failure: Exception) -> None:
+        self._kill_workers()
+        self.queue.fail_all(explained(ActionInternalError, "internal error in the supervisor", failure))
+
+    def new_packer(self, borrow: bool) -> Packer:
+        return Packer(borrow, self.initializer)
+
+    def prepare(self, request: Request, listener: JobListener) -> Job:
+        call, (execution_id, trace_id, _, carrier) = request.call, request.trace
+        name, limit = target_name(call.target), self.options.call_timeout
+        if limit is None or (call.timeout is not None and call.timeout < limit):
+            limit = call.timeout
+        if limit == 0:
+            raise overran(name, limit, has_started=False)
+        target, packages, is_checked = call.target, None, False
+        if self.options.sandbox is not None:
+            from jido_actors._sandbox.border import let_in
+
+            target, packages, is_checked = let_in(call, self.options.initializer)
+        blobs: list[Buffer] = []
+        needs: list[Definition] = []
+        try:
+            packed = request.packer.pack(call, target, blobs, needs)
+        except PackError as failure:
+            reraise_interruption(failure)
+            cls = ConfigurationError if isinstance(failure, TargetError) else InvalidInputError
+            raise cannot_cross(failure, cls) from failure.__cause__
+        message = CallMessage(
+            packed=tuple(packed),
+            may_continue=call.may_continue,
+            execution_id=execution_id,
+            trace_id=trace_id,
+            span_id=None if call.span is None else call.span.id,
+            carrier=carrier,
+            group=call.group,
+            stops_group=call.stops_group,
+            packages=packages,
+            is_checked_by_host=is_checked,
+        )
+        size, kind, is_batch = len(packed.inputs), hash(packed.name or packed.target), type(call) is Batch
+        limits = request.deadline, limit, request.reports_start
+        parcel = Parcel(name, tuple(message), blobs, needs, current_ambient(), size, kind, is_batch, *limits)
+        return Job(parcel, listener, call.may_start)
+
+    def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
+        unknown = self._unknown_classes(call)
+        read: Callable[..., Outcome] = decode_outcome
+        if self.options.sandbox is not None:
+            from jido_actors._sandbox.border import let_out
+
+            read = functools.partial(let_out, call)
+        outcomes = [read(frame.kind, frame.payload, frame.blobs, unknown) for frame in ended.replies]
+        if ended.failure is not None:
+            outcomes.append(Err(ended.failure))
+        return outcomes
+
+    def progress(self, call: Call, payload: bytes) -> object:
+        return decode(payload, unknown=self._unknown_classes(call))
+
+    def _unknown_classes(self, call: Call) -> Unknown:
+        """What becomes of a value whose class the host has not loaded."""
+        if self.options.sandbox is not None:
+            return "refuse"
+        return "plain" if isinstance(call.target, str | Sealed) else "tuple"
+
+
+def _packed(initializer: Callable[[], object] | None) -> Initializer | None:
+    try:
+        return None if initializer is None else pack_initializer(initializer)
+    except PackError as failure:
+        raise cannot_cross(failure, ConfigurationError) from None

@@ -1,0 +1,321 @@
+"""One child process: it carries out the table in `states`, reads the socket, and tells its listener."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable, Sequence
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import NamedTuple, Protocol
+
+from jido_actors._loop.reactor import Alarm, Loop
+from jido_actors._loop.threads import log_warning
+from jido_actors._process import deaths, states
+from jido_actors._process.connection import Connection
+from jido_actors._process.credits import Credits
+from jido_actors._process.deaths import Death
+from jido_actors._process.states import DEAD, DYING, LENT, STARTING, TRANSITIONS, ProcessInput
+from jido_actors._wire import frames
+from jido_actors._wire.codec import CodecError
+from jido_actors._wire.errors import decode_error
+from jido_actors._wire.frames import Buffer, Frame, FrameError
+from jido_actors.errors import JidoError
+
+SLOW_START = 10.0
+_LAST_WORDS = 0.05  # How long a process whose socket has closed has to exit by itself.
+_GOODBYE = 1.0  # How long a retired process has for its `atexit` functions.
+# After a kill, how long until we prod the template, which may have been stopped; until we do without its
+# report of a process that is out of reach or has ended; and until we do without it in any case.
+_PROD, _PATIENCE, _LONGEST_DEATH = 0.05, 1.0, 10.0
+
+
+class Limits(NamedTuple):
+    start_timeout: float | None
+    grace: float
+
+
+class Control(Protocol):
+    """A process as the system and the template know it. `spawner.Child` is the real one."""
+
+    pid: int | None  # None until the template has told us.
+
+    def kill(self) -> bool:
+        """Returns whether we could signal it ourselves. If not, the template has been asked to."""
+
+    def unwind(self) -> None: ...
+    def has_ended(self) -> bool: ...
+    def prod(self) -> None: ...
+    def abandon(self) -> None:
+        """No report of its end is wanted any more."""
+
+
+class Listener(Protocol):
+    def on_slow_start(self) -> None: ...
+    def on_ready(self) -> None: ...
+
+    def on_frames(self, received: Sequence[Frame]) -> None:
+        """It may raise `FrameError`, which kills the process."""
+
+    def on_exit_while_lent(self) -> None:
+        """Nothing more happens until the loan has been returned."""
+
+    def on_death(self, death: Death) -> None:
+        """The connection is closed straight afterwards."""
+
+
+class Process:
+    def __init__(self, loop: Loop, connection: Connection, control: Control, limits: Limits) -> None:
+        self.state = STARTING
+        self.connection = connection
+        self.control = control
+        self.credits = Credits(loop, connection.give_credits)
+        self._loop = loop
+        self._limits = limits
+        self.listener: Listener | None = None  # Its owner sets it. None again once it is dead.
+        self._has_greeted = False
+        self._was_ready = False
+        self._is_killed = False
+        self._start_failure: JidoError | None = None
+        self._offence: str | None = None  # How it broke the protocol. Nothing more of it is read.
+        self._is_at_end = False  # Its socket has nothing more to give.
+        self._has_hung_up = False  # It came to that before we had killed it.
+        self._exit: tuple[int | None, str | None] | None = None  # A report that came while it was lent.
+        self._watched = 0  # The events for which the loop watches its socket.
+        self._alarm: Alarm | None = None  # The next time limit of its start or of its end.
+        self._watch_start(loop.now())
+        self._update_watch()
+
+    # What its owner does.
+
+    def send(self, parts: list[Buffer]) -> None:
+        """Write to it, in whatever state."""
+        self.connection.send(parts)
+        self._update_watch()
+
+    def begin_work(self) -> None:
+        self._step(states.SEND)
+
+    def finish_work(self) -> None:
+        self._step(states.FINISH)
+
+    def lend(self) -> None:
+        self._step(states.LEND)
+
+    def end_loan(self) -> None:
+        """Call `catch_up` next, once any work that the borrower began has been begun here too."""
+        self._step(states.RETURN)
+
+    def catch_up(self, received: Sequence[Frame] = (), fault: Exception | None = None) -> None:
+        """Deal with what a borrower has read, and with a report that came during the loan."""
+        self._take(received, fault)
+        if self._exit is not None:
+            self.on_exit(*self._exit)
+
+    def retire(self) -> None:
+        """Let it exit by itself. It must have no work."""
+        was = self.state
+        if was is STARTING:
+            self.kill()
+        elif self._step(states.RETIRE) is not was:
+            self.connection.hang_up(socket.SHUT_WR)
+            self._after(_GOODBYE, self.kill)
+
+    def stop(self) -> None:
+        """Kill it, after its `grace`. It must have work."""
+        was = self.state
+        if not self._limits.grace:
+            self.kill()
+        elif self._step(states.UNWIND) is not was:
+            self.control.unwind()
+            self._after(self._limits.grace, self.kill)
+
+    def kill(self) -> None:
+        if self._step(states.KILL) is DYING and not self._is_killed:
+            self._is_killed = True
+            self._await_report(self.control.kill())
+
+    def poll(self) -> None:
+        """Read what has arrived, before a time limit is held against it."""
+        if self._watched:
+            self._read()
+
+    # What the spawner reports.
+
+    def on_spawned(self) -> None:
+        self.connection.close_childs_socket()
+        if self._is_killed:
+            self.control.kill()
+        self._become_ready()
+
+    def on_refused(self, error: JidoError) -> None:
+        self._start_failure = self._start_failure or error
+        self.on_exit(None, None)
+
+    def on_exit(self, code: int | None, reason: str | None) -> None:
+        """The code is `None` if the template died too."""
+        listener = self.listener
+        if listener is None:
+            return
+        if self.state is LENT:
+            self._exit = code, reason
+            listener.on_exit_while_lent()
+            return
+        is_unbidden = not self._is_killed
+        self._is_killed = True  # There is nothing left to kill, and its id may be another's.
+        self._step(states.HANG_UP)
+        self.connection.hang_up()  # So that the reading below must end.
+        while self._offence is None and self._read():  # What it wrote before it died still counts.
+            pass
+        pid, failure = self.control.pid, self._start_failure
+        if failure is None and (is_unbidden or self._has_hung_up) and not self._was_ready:
+            failure = deaths.died_starting(pid, code, reason)
+        # A large process closes its socket well before it is seen to have exited.
+        has_only_hung_up = self._has_hung_up and not is_unbidden and code == deaths.KILLED and reason is None
+        offence = self._offence or ("it closed its socket" if has_only_hung_up else None)
+        self._step(states.EXIT)
+        self.listener = None
+        self._cancel_alarm()
+        self.credits.close()
+        try:
+            listener.on_death(Death(pid, code, reason, offence, failure))
+        finally:
+            self.connection.close()
+
+    # The socket.
+
+    def _step(self, input: ProcessInput) -> states.ProcessState:
+        self.state = TRANSITIONS[self.state, input]
+        self._update_watch()
+        return self.state
+
+    def _update_watch(self) -> None:
+        wanted = 0
+        if self.state is not LENT and self.state is not DEAD and not (self._is_at_end or self._offence):
+            wanted = EVENT_READ | EVENT_WRITE if self.connection.is_backed_up else EVENT_READ
+        if wanted != self._watched:
+            self._watched = wanted
+            self._loop.watch(self.connection.fileno, wanted, self._on_socket)
+
+    def _on_socket(self, events: int) -> None:
+        if events & EVENT_WRITE:
+            self.connection.flush()
+            self._update_watch()
+        if events & EVENT_READ:
+            self._read()
+
+    def _read(self) -> bool:
+        """Read once. Returns whether there may be more."""
+        received: list[Frame] = []
+        fault = None
+        try:
+            self.connection.receive(received)
+        except BlockingIOError:
+            return False
+        except (FrameError, EOFError, OSError) as failure:
+            fault = failure
+        self._take(received, fault)
+        return fault is None
+
+    def _take(self, received: Sequence[Frame], fault: Exception | None) -> None:
+        try:
+            if not self._has_greeted:
+                received = self._take_greeting(received)
+            if received and self.listener is not None:  # What came before a fault still counts.
+                self.listener.on_frames(received)
+            if self.state is STARTING:
+                self._become_ready()
+        except FrameError as offence:
+            fault = offence
+        if isinstance(fault, FrameError):
+            self._on_offence(str(fault))
+        elif fault is not None:
+            self._is_at_end = True
+            self._step(states.HANG_UP)
+            if not self._is_killed:
+                self._has_hung_up = True
+                self._after(_LAST_WORDS, self._end_after_hang_up)
+
+    def _take_greeting(self, received: Sequence[Frame]) -> list[Frame]:
+        """Returns the other frames, such as the initializer's logs."""
+        others = []
+        for frame in received:
+            if frame.kind != frames.READY or self._has_greeted:
+                others.append(frame)
+                continue
+            self._has_greeted = True
+            try:
+                if frame.payload:
+                    self._fail_to_start(decode_error(frame.payload, unknown="refuse"))
+            except CodecError:
+                raise FrameError("it sent a malformed greeting") from None
+        return others
+
+    def _on_offence(self, offence: str) -> None:
+        self._offence = self._offence or offence
+        if not self._was_ready:
+            self._fail_to_start(deaths.broke_protocol("the initializer", self.control.pid, None, offence))
+        self.kill()
+
+    # Time limits.
+
+    def _become_ready(self) -> None:
+        # Its greeting and the template's report of it come by different sockets, in either order.
+        if self._has_greeted and self.control.pid is not None and self.state is STARTING:
+            self._step(states.READY)
+            self._was_ready = True
+            self._cancel_alarm()
+            assert self.listener is not None
+            self.listener.on_ready()
+
+    def _watch_start(self, began: float) -> None:
+        limit = self._limits.start_timeout
+
+        def on_slow() -> None:
+            log_warning("a worker has been starting for %g s: preload or the initializer is slow", SLOW_START)
+            if self.listener is not None:
+                self.listener.on_slow_start()
+            if limit is not None:
+                self._after(began + limit - self._loop.now(), on_timeout)
+
+        def on_timeout() -> None:
+            self._fail_to_start(deaths.start_timed_out(limit, has_forked=self.control.pid is not None))
+
+        if limit is not None and limit <= SLOW_START:
+            self._after(limit, on_timeout)
+        else:
+            self._after(SLOW_START, on_slow)
+
+    def _fail_to_start(self, error: JidoError) -> None:
+        self._start_failure = self._start_failure or error
+        self.kill()
+
+    def _end_after_hang_up(self) -> None:
+        if self.control.pid is None or self.control.has_ended():
+            self._await_report(True)
+        else:
+            self.kill()
+
+    def _await_report(self, is_in_reach: bool) -> None:
+        """A timeout returns only once the work is dead. But it must not wait for ever to hear of that."""
+        since, control = self._loop.now(), self.control
+
+        def look() -> None:
+            waited = self._loop.now() - since
+            is_past_helping = not is_in_reach or control.pid is None or control.has_ended()
+            if waited < (_PATIENCE if is_past_helping else _LONGEST_DEATH):
+                control.prod()
+                self._after(_PROD, look)
+                return
+            if control.pid is not None:
+                log_warning("no word of the end of worker %d has come, so it is given up", control.pid)
+            control.abandon()
+            self.on_exit(None, None)
+
+        self._after(_PROD, look)
+
+    def _after(self, seconds: float, callback: Callable[[], object]) -> None:
+        self._cancel_alarm()
+        self._alarm = self._loop.call_at(self._loop.now() + seconds, callback)
+
+    def _cancel_alarm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()

@@ -1,0 +1,85 @@
+"""A parcel as plain data, and back. A node gets each definition once, and keeps it as long as the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+from jido_actors._pool.job import Parcel
+from jido_actors._wire.ambient import Ambient, capture
+from jido_actors._wire.code import Definition, Initializer, Packed
+from jido_actors._wire.inventory import Inventory
+
+Plain = tuple[Any, ...]
+
+
+class ParcelWriter:
+    """The driver's end. It remembers what one node has been told."""
+
+    def __init__(self) -> None:
+        self._ambient: Ambient | None = None
+        self._inventory = Inventory()
+
+    def write(self, parcel: Parcel) -> Plain:
+        ambient = None
+        if parcel.ambient is not self._ambient:
+            self._ambient = parcel.ambient
+            # The driver's directory and environment, with any secret in it, stay on the driver's machine.
+            ambient = tuple(parcel.ambient._replace(directory="", environment={}))
+        name, message, blobs, needs, _, size, kind, is_batch, deadline, *limits = parcel
+        left = None if deadline is None else deadline - monotonic()
+        fields = name, message, list(map(bytes, blobs)), _ids(needs), ambient, size, kind, is_batch, left
+        return (*fields, *limits), self._inventory.take_dropped(), self._define(needs)
+
+    def write_initializer(self, initializer: Initializer) -> Plain:
+        return _plain(initializer.packed), _ids(initializer.needs), self._define(initializer.needs)
+
+    def _define(self, needs: Sequence[Definition]) -> list[Plain]:
+        return [(new.id, _plain(new.packed), _ids(new.needs)) for new in self._inventory.add(needs)]
+
+
+def _ids(needs: Sequence[Definition]) -> list[int]:
+    return [need.id for need in needs]
+
+
+def _plain(packed: Packed) -> Plain:
+    return packed.data, list(map(bytes, packed.buffers)), packed.layout
+
+
+class ParcelReader:
+    """The node's end. It opens nothing that the driver packed."""
+
+    def __init__(self) -> None:
+        self._here = self._ambient = capture()
+        self._definitions: dict[int, Definition] = {}
+
+    def read(self, plain: Plain) -> Parcel:
+        (name, message, blobs, needs, ambient, size, kind, is_batch, left, *limits), dropped, new = plain
+        for id in dropped:
+            del self._definitions[id]
+        self._define(new)
+        if ambient is not None:
+            self._ambient = self._merged(Ambient(*ambient))
+        deadline = None if left is None else monotonic() + left
+        return Parcel(
+            name, message, blobs, self._find(needs), self._ambient, size, kind, is_batch, deadline, *limits
+        )
+
+    def read_initializer(self, plain: Plain) -> Initializer:
+        packed, needs, new = plain
+        self._define(new)
+        return Initializer(Packed(*packed), self._find(needs), ())
+
+    def _merged(self, driver: Ambient) -> Ambient:
+        here = self._here
+        # The driver's path comes last: it finds code on a shared disk, and hides nothing installed here.
+        path = [*here.path, *(entry for entry in driver.path if entry not in here.path)]
+        return driver._replace(directory=here.directory, environment=here.environment, path=path)
+
+    def _define(self, new: list[Plain]) -> None:
+        for id, packed, needs in new:
+            self._definitions[id] = Definition(Packed(*packed), self._find(needs), id=id)
+
+    def _find(self, ids: list[int]) -> tuple[Definition, ...]:
+        return tuple([self._definitions[id] for id in ids])
