@@ -1,1 +1,7 @@
-"""All that runs in child processes: the keeper, the template and the workers."""
+"""All that runs in child processes. The host imports none of it.
+
+keeper              the host's one child; cleans up when the host or the template ends
+  template          imports `preload` once, and forks the rest
+    reaper          one for each worker; adopts its orphans, and kills them when it ends
+      worker        runs Actions, one at a time
+"""

@@ -1,17 +1,17 @@
-"""`grace`: on the host's signal, a worker unwinds its Action, so that its `finally` blocks run."""
+"""`grace`: on the host's signal, a worker unwinds its Action, so that its `finally` blocks run.
+
+The host kills the worker as soon as it answers, and pays no heed to the answer.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import threading
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
-from jido_actors._child import signals, stdio
-from jido_actors._child.uplink import Uplink
-from jido_actors._child.worker import Worker
+from jido_actors._child.event_loop import EventLoop
+from jido_actors._platform.processes import SPARE_SIGNAL
 
 if TYPE_CHECKING:
     import asyncio
@@ -23,70 +23,29 @@ class Stopped(SystemExit):
     """Passes through `except Exception`."""
 
 
-class _WholeFrames(Uplink):
-    """An exception in the middle of a write would leave half a frame, so the signal waits for the end."""
+class Unwinder:
+    """A function gets `Stopped`. A coroutine is cancelled, and interrupted if it blocks its loop."""
 
-    is_writing = False
-    is_signal_owed = False
+    def __init__(self, loop: EventLoop, grace: float) -> None:
+        self._loop = loop
+        self._patience = min(_LOOP_PATIENCE, grace / 2)
+        self._has_begun = False
+        self._cancelling: asyncio.Handle | None = None  # The order to cancel, until the loop has obeyed it.
 
-    def send(self, kind: int, number: int, payload: bytes, blobs: Any = (), hint: int = 0) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            super().send(kind, number, payload, blobs, hint)
-            return
-        self.is_writing = True
-        try:
-            super().send(kind, number, payload, blobs, hint)
-        finally:
-            self.is_writing = False
-        if self.is_signal_owed:
-            self.is_signal_owed = False
-            signal.raise_signal(signals.UNWIND)
-
-
-class GracefulWorker(Worker):
-    """The host kills it as soon as it answers, and pays no heed to the answer."""
-
-    _uplink_class = _WholeFrames
-    _uplink: _WholeFrames
-    _task: asyncio.Task[Any] | None = None
-    _cancelling: asyncio.Handle | None = None  # The loop's order to cancel the task, until it has done so.
-    _is_unwinding = False
-
-    def serve(self) -> NoReturn:
-        if self._settings.grace:
-            signal.signal(signals.UNWIND, self._on_signal)
-        try:
-            super().serve()
-        except Stopped:  # It came between calls.
-            stdio.flush()
-            os._exit(0)
-
-    def _wait(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        try:
-            return super()._wait(self._as_task(coroutine))
-        finally:
-            self._task = None
-            coroutine.close()  # The signal may have come before it started.
-
-    async def _as_task(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        import asyncio
-
-        self._task = asyncio.current_task()
-        return await coroutine
+    def listen(self) -> None:
+        signal.signal(SPARE_SIGNAL, self._on_signal)
 
     def _on_signal(self, *_: object) -> None:
-        if self._uplink.is_writing:
-            self._uplink.is_signal_owed = True
-        elif self._task is not None and self._cancelling is not None:
-            self._break_into(self._task, self._cancelling)
-        elif not self._is_unwinding:
-            self._is_unwinding = True
-            if self._task is None:
+        task = self._loop.task
+        if task is not None and self._cancelling is not None:
+            self._interrupt(task, self._cancelling)
+        elif not self._has_begun:
+            self._has_begun = True
+            if task is None:
                 raise Stopped
-            self._cancelling = self._task.get_loop().call_soon_threadsafe(self._cancel, self._task)
-            patience = min(_LOOP_PATIENCE, self._settings.grace / 2)
+            self._cancelling = task.get_loop().call_soon_threadsafe(self._cancel, task)
             with contextlib.suppress(RuntimeError):  # There is no thread to be had.
-                threading.Timer(patience, self._signal_if_stuck).start()
+                threading.Timer(self._patience, self._signal_if_stuck).start()
 
     def _cancel(self, task: asyncio.Task[Any]) -> None:
         self._cancelling = None
@@ -94,9 +53,9 @@ class GracefulWorker(Worker):
 
     def _signal_if_stuck(self) -> None:
         if self._cancelling is not None:
-            signal.pthread_kill(threading.main_thread().ident or 0, signals.UNWIND)
+            signal.pthread_kill(threading.main_thread().ident or 0, SPARE_SIGNAL)
 
-    def _break_into(self, task: asyncio.Task[Any], cancelling: asyncio.Handle) -> None:
+    def _interrupt(self, task: asyncio.Task[Any], cancelling: asyncio.Handle) -> None:
         import asyncio
 
         stuck = asyncio.current_task(task.get_loop())

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import traceback
 from typing import NoReturn
 
 from jido_actors._child import scratch, signals, stdio
-from jido_actors._child.groups import GroupBook
-from jido_actors._child.loop import Loop, leave
+from jido_actors._child.loop import Loop, is_ready, leave
 from jido_actors._child.sweep import sweep
 from jido_actors._platform import prctl
 from jido_actors._platform.processes import kill_group
+
+_REAPER_SECONDS = 0.5  # How long reapers have to clean up after their workers, before they are killed too.
 
 
 def main(control_descriptor: int, lifeline: int, host_pid: int, scratch_folder: str) -> NoReturn:
@@ -27,32 +29,54 @@ def main(control_descriptor: int, lifeline: int, host_pid: int, scratch_folder: 
     control = socket.socket(fileno=os.dup(control_descriptor))
     os.close(control_descriptor)
     can_sweep = prctl.adopt_orphans()
-    keeper_end, template_end = socket.socketpair()  # Each sees the other's end as end-of-file.
+    # Nothing is written to these pipes. Each reads as ended once all who hold its other end are gone.
+    keeper_gone, keeper_alive = os.pipe()
+    reapers_gone, reapers_alive = os.pipe()
     template_pid = os.fork()
-    if template_pid == 0:
-        os.close(lifeline)
-        keeper_end.close()
-        _become_template(control, template_end, host_pid, scratch_folder, can_sweep)
-    template_end.close()
-    stdio.release()
-    groups = GroupBook(keeper_end)
     try:
+        if template_pid == 0:
+            os.close(lifeline)
+            os.close(keeper_alive)
+            _run_template(control, keeper_gone, reapers_alive, host_pid, scratch_folder)
+        else:
+            os.close(keeper_gone)
+            os.close(reapers_alive)
+            _watch(lifeline, host_pid, template_pid)
+    finally:  # Both processes end this way, since either may be the last.
+        is_ready(reapers_gone, select.POLLIN, _REAPER_SECONDS)
+        _clean_up(scratch_folder, can_sweep)
+
+
+def _watch(lifeline: int, host_pid: int, template_pid: int) -> None:
+    try:
+        stdio.release()
         loop = Loop()
         loop.watch(lifeline, leave)
-        loop.watch(keeper_end.fileno(), groups.read)
         # End-of-file would miss the death of a process whose own fork still holds the socket.
         loop.watch_exit(host_pid, leave)
         loop.watch_exit(template_pid, leave)
-        while True:
-            loop.turn()
+        loop.run()
     finally:
         os.kill(template_pid, signal.SIGKILL)
         os.waitpid(template_pid, 0)
-        groups.kill_all()
-        _end(scratch_folder, can_sweep)
 
 
-def _end(scratch_folder: str, can_sweep: bool) -> NoReturn:
+def _run_template(
+    control: socket.socket, keeper_gone: int, reapers_alive: int, host_pid: int, scratch_folder: str
+) -> None:
+    try:
+        from jido_actors._child.template import Template  # Here, so that the keeper stays small.
+
+        Template(control, reapers_alive, scratch_folder).serve(host_pid, keeper_gone)
+    except (EOFError, ConnectionError):
+        pass  # The host has gone.
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os.close(reapers_alive)
+
+
+def _clean_up(scratch_folder: str, can_sweep: bool) -> NoReturn:
     if can_sweep:
         sweep()
     if scratch_folder:
@@ -60,18 +84,3 @@ def _end(scratch_folder: str, can_sweep: bool) -> NoReturn:
     if not can_sweep:
         kill_group(os.getpgrp())  # This process, and whatever `preload` started.
     os._exit(0)  # This closes the control socket, which tells the host that all is dead.
-
-
-def _become_template(
-    control: socket.socket, keeper: socket.socket, host_pid: int, scratch_folder: str, can_sweep: bool
-) -> NoReturn:
-    try:
-        from jido_actors._child.template import Template
-
-        Template(control, keeper, host_pid, scratch_folder).serve()
-    except (EOFError, ConnectionError):
-        pass  # The host has gone.
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        _end(scratch_folder, can_sweep)

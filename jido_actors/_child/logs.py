@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,12 @@ class Forwarder(logging.Handler):
         super().__init__()
         self._send = send
 
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Without the usual lock, which a thread would hold while it waits for credit."""
+        if is_wanted := bool(self.filter(record)):
+            self.emit(record)
+        return is_wanted
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             if record.exc_info and not record.exc_text:
@@ -29,9 +36,13 @@ class Forwarder(logging.Handler):
             texts = [record.getMessage(), record.exc_text, record.stack_info]
             extras = {key: _crossable(value) for key, value in vars(record).items() if key not in _STANDARD}
             shortened = [text and str(text)[:_LONGEST_TEXT] for text in texts]
-            self._send(encode([origin, when, shortened, extras, _handled_up_to(record.name)], plain=True))
+            payload = encode([origin, when, shortened, extras, _handled_up_to(record.name)], plain=True)
         except Exception:
             self.handleError(record)
+            return
+        # Whatever else is raised here comes from the Action's own signal handler, and is for the Action.
+        with contextlib.suppress(ConnectionError):
+            self._send(payload)
 
 
 def _crossable(value: Any) -> Any:

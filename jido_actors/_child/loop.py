@@ -1,10 +1,12 @@
-"""The keeper's and the template's wait for descriptors and times. It has no thread, so they can fork."""
+"""How the keeper, the template and reapers wait for events. It has no thread, so they can fork."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
+import os
 import select
+import signal
 from collections.abc import Callable
 from time import monotonic
 from typing import NoReturn
@@ -46,10 +48,30 @@ class Loop:
         else:
             self.watch(descriptor, callback)
 
+    def watch_children(self, callback: Callback) -> None:
+        """Call back after SIGCHLD, and perhaps after other signals."""
+
+        def on_signal() -> None:
+            os.read(signalled, 4096)
+            callback()
+
+        signalled, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.signal(
+            signal.SIGCHLD, lambda *_: None
+        )  # Python writes to the pipe only if there is a handler.
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        self.watch(signalled, on_signal)
+
     def call_later(self, seconds: float, callback: Callback) -> None:
         heapq.heappush(self._alarms, (monotonic() + seconds, next(self._order), callback))
 
-    def turn(self) -> None:
+    def run(self) -> NoReturn:
+        """Until a callback raises."""
+        while True:
+            self._turn()
+
+    def _turn(self) -> None:
         alarms, watched = self._alarms, self._watched
         pause = max(alarms[0][0] - monotonic(), 0.0) * 1000 if alarms else None
         for descriptor, callback in [(ready, watched[ready]) for ready, _ in self._poll.poll(pause)]:
@@ -65,8 +87,8 @@ def leave() -> NoReturn:
     raise EOFError
 
 
-def is_ready(descriptor: int, events: int) -> int:
-    """The `poll` events that hold now."""
+def is_ready(descriptor: int, events: int, seconds: float = 0.0) -> int:
+    """The `poll` events that hold now, or come within `seconds`."""
     watch = select.poll()
     watch.register(descriptor, events)
-    return sum(found for _, found in watch.poll(0))
+    return sum(found for _, found in watch.poll(seconds * 1000))

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 import re
 import signal
+from collections.abc import Callable
 from time import monotonic
 
 from jido_actors._child.loop import Loop
-from jido_actors._child.sweep import kill_worker
+from jido_actors._child.sweep import worker_processes
 from jido_actors._platform import procfs, timers
 
 # The next look comes before a worker that grows this fast, in bytes a second, could reach its limit.
@@ -29,8 +30,9 @@ _SHARES_OF_PAGES = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.M
 class Meter:
     """Watches one worker. While that is idle and has no descendants, no alarm is set."""
 
-    def __init__(self, pid: int, limit: int, loop: Loop) -> None:
-        self._pid = pid
+    def __init__(self, pid: int, reaper: int, limit: int, loop: Loop, kill: Callable[[], object]) -> None:
+        self._reaper = reaper
+        self._kill = kill
         self._limit = limit
         self._loop = loop
         self._timer = timers.ProcessorTimer(pid, signal.SIGCHLD)
@@ -64,27 +66,29 @@ class Meter:
         if self._is_closed:
             return
         began = monotonic()
-        family = procfs.family(self._pid)
+        family = worker_processes(self._reaper)
         self._first_seen = {pid: self._first_seen.get(pid, began) for pid in family}
         newcomers = {pid for pid, seen in self._first_seen.items() if began - seen < _BORROWING_SECONDS}
-        room = self._limit - _usage(family, newcomers, self._limit)
+        room = self._limit - usage(family, newcomers, self._limit)
         # Shares change when a process ends in the middle of a look, so one look may count a page twice.
         if room < 0 and (self._was_over or len(family) == 1):
+            self.has_killed = True
             self._kill()
             return
         self._was_over = room < 0
         if self._is_busy or len(family) > 1:
-            pause = min(max(room / _FASTEST_GROWTH, _SOONEST), _LATEST)
+            pause = time_to_fill(room)
             self._look_in(pause if room < 0 else max(pause, (monotonic() - began) * _REST_FOR_EFFORT))
         elif not self._timer.ring_after(_STRAY_WORK):
             self._look_in(_LATEST)
 
-    def _kill(self) -> None:
-        self.has_killed = True
-        kill_worker(self._pid)
+
+def time_to_fill(room: int) -> float:
+    """How long a worker with this many bytes to spare may go unmeasured."""
+    return min(max(room / _FASTEST_GROWTH, _SOONEST), _LATEST)
 
 
-def _usage(family: dict[int, list[int]], newcomers: set[int], limit: int) -> int:
+def usage(family: dict[int, list[int]], newcomers: set[int], limit: int) -> int:
     """Counting a shared page for each process is quick. Dividing it up is slow, so that comes second."""
     quick = sum(_total(_WHOLE_PAGES, _report(threads, "status")) for threads in family.values())
     if quick <= limit:

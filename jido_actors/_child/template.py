@@ -1,4 +1,4 @@
-"""The clean, single-threaded process that workers are forked from. It reaps them and reports their ends."""
+"""The clean process that workers are forked from. It carries out the host's control messages."""
 
 from __future__ import annotations
 
@@ -6,217 +6,283 @@ import contextlib
 import functools
 import gc
 import importlib
-import multiprocessing
 import os
 import signal
 import socket
 import sys
+import threading
 import warnings
 from dataclasses import dataclass
-from multiprocessing.process import BaseProcess
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-from jido_actors._child import groups, rehearsal, signals, stdio
-from jido_actors._child.grace import GracefulWorker
+from jido_actors._child import setters, signals, stdio, warmup
+from jido_actors._child.admission import StoppedGroups
+from jido_actors._child.connection import Connection
+from jido_actors._child.failures import start_failure
+from jido_actors._child.fork_hooks import fork_hooks
+from jido_actors._child.leftovers import watch_thread_pools
 from jido_actors._child.loop import Loop, leave
 from jido_actors._child.memory import Meter
-from jido_actors._child.sweep import kill_worker, sweep
-from jido_actors._child.worker import Worker, start_failure
+from jido_actors._child.preload import Preloaded
+from jido_actors._child.reaper import Reaper
+from jido_actors._child.shared_memory import Segments
+from jido_actors._child.sweep import reap, sweep
+from jido_actors._child.worker import Worker
 from jido_actors._platform import interpreter, prctl, processes, procfs
-from jido_actors._platform.descriptors import close_all_but, open_descriptors
+from jido_actors._platform.descriptors import close_all_but
 from jido_actors._wire import control
-from jido_actors.errors import JidoError
 
 if TYPE_CHECKING:
-    from jido_actors._child.sandbox.warden import Cell, Warden
+    from jido_actors._child.sandbox.factory import SandboxFactory, WorkerSandbox
+
+_SWEEP_SECONDS = 0.25  # How long other work may wait while the processes of a killed reaper die.
+
+
+class _Descriptors(NamedTuple):
+    """Those that come with SPAWN."""
+
+    connection: int
+    tickets: int
+    credits: int
+    stdout: int
+    stderr: int
 
 
 @dataclass(slots=True)
 class _Child:
-    process: BaseProcess
-    pid: int
-    meter: Meter | None
-    cell: Cell | None
+    """A worker with its reaper, from SPAWN until EXITED or REFUSED."""
+
+    id: int
+    reaper: int
+    reports: socket.socket  # From the reaper, which kills its worker if this is closed.
+    sandbox: WorkerSandbox | None
+    pid: int | None = None  # The worker's, once the reaper has reported it.
+    pidfd: int | None = None
+    meter: Meter | None = None
 
 
 class Template:
-    def __init__(self, connection: socket.socket, keeper: socket.socket, host_pid: int, scratch: str) -> None:
-        self._control = connection
-        self._keeper = keeper
-        self._host_pid = host_pid
-        self._pid = os.getpid()
-        self._workers: dict[int, _Child] = {}
-        self._context = multiprocessing.get_context("fork")
+    def __init__(self, host: socket.socket, reapers_alive: int, scratch_folder: str) -> None:
+        self._host = host
+        self._reapers_alive = reapers_alive  # Each reaper holds it open, so that the keeper can wait for all.
+        self._children: dict[int, _Child] = {}
+        self._reapers: dict[int, int] = {}  # The worker's id by pid, for each that has not been reaped.
         self._loop = Loop()
-        self._warden: Warden | None = None
-        self._can_sweep = prctl.adopt_orphans()  # If not, process groups are all that there is to go by.
-        interpreter.fork_by_default()
-        stdio.write_lines_at_once()
-        self._settings = control.Settings(**control.receive(connection)[0][1])
-        rehearsal.warm_up()
-        if self._settings.sandbox is not None:
-            from jido_actors._child.sandbox.threads import fork_hooks
-
-            fork_hooks.intercept()
-        ours = open_descriptors()
-        self._failure = _preload(self._settings.preload)
-        # What the preloaded modules opened or started is theirs to keep.
-        self._preloads = open_descriptors() - ours
-        if self._settings.sandbox is not None and self._failure is None:
-            self._build_sandbox(self._settings.sandbox, scratch)
-        self._spared = set(procfs.children(self._pid) if self._can_sweep else ())
+        self._can_sweep = prctl.adopt_orphans()
+        self._settings = settings = control.Settings(**control.receive(host)[0][1])
+        # Untrusted code must not be able to stop the Flows of others.
+        self._stopped_groups = StoppedGroups() if settings.sandbox is None else None
+        self._sandboxes: SandboxFactory | None = None
+        self._prepare_interpreter()
+        self._preloaded = Preloaded(settings.preload)
+        self._failure = self._preloaded.failure  # If there is one, each worker reports it, and runs nothing.
+        if settings.sandbox is not None and self._failure is None:
+            self._prepare_sandboxes(settings.sandbox, scratch_folder)
+        self._spared = set(procfs.children(os.getpid()) if self._can_sweep else ())  # `preload` started them.
+        fork_hooks.hold()
         signals.leave_to_host()
         stdio.release()
         # A preloaded module may have started a thread. From Python 3.15, `-W error` would then fail a fork.
-        warnings.filterwarnings("ignore", rf"This process \(pid={os.getpid()}\) is multi-threaded")
+        warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded")
         gc.freeze()  # Or each worker's collector would write to, and so copy, every page.
 
-    def _build_sandbox(self, settings: control.SandboxSettings, scratch: str) -> None:
-        try:
-            from jido_actors._child.sandbox.warden import Warden
+    def _prepare_interpreter(self) -> None:
+        """Before `preload`, whose modules may keep references to the functions that are wrapped here."""
+        interpreter.fork_by_default()
+        stdio.write_lines_at_once()
+        warmup.warm_template()
+        signals.make_handlers_deferrable()
+        setters.watch()
+        watch_thread_pools()
+        fork_hooks.intercept()
 
-            importlib.import_module("jido_actors._child.sandbox.worker")
-            self._warden = Warden(settings, scratch, self._loop, self._preloads)
-        except Exception as failure:  # Then each worker reports that, and runs nothing.
+    def _prepare_sandboxes(self, settings: control.SandboxSettings, scratch_folder: str) -> None:
+        try:
+            from jido_actors._child.sandbox.factory import SandboxFactory
+
+            importlib.import_module("jido_actors._child.sandbox.confinement")
+            self._sandboxes = SandboxFactory(settings, scratch_folder, self._loop)
+        except Exception as failure:
             self._failure = start_failure("setting up the sandbox", failure)
 
-    def serve(self) -> None:
+    def serve(self, host_pid: int, keeper_gone: int) -> NoReturn:
         """Raises `EOFError` when the host has gone."""
-        self._signalled, ringer = os.pipe()
-        os.set_blocking(ringer, False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
-        self._loop.watch_exit(self._host_pid, leave)
-        self._loop.watch(self._signalled, self._on_signal)  # Before new workers: a caller is waiting.
-        self._loop.watch(self._keeper.fileno(), self._on_orphaned)
-        self._loop.watch(self._control.fileno(), self._on_message)
+        self._loop.watch_exit(host_pid, leave)
+        self._loop.watch_children(self._on_child_signal)
+        self._loop.watch(keeper_gone, functools.partial(self._on_orphaned, keeper_gone))
+        self._loop.watch(self._host.fileno(), self._on_message)
         try:
-            while True:
-                self._loop.turn()
+            self._loop.run()
         finally:
-            for child in self._workers.values():
-                kill_worker(child.pid)
+            for child in self._children.values():
+                child.reports.close()
 
-    def _on_signal(self) -> None:
-        os.read(self._signalled, 4096)
-        self._reap()
-        for child in self._workers.values():
+    def _on_orphaned(self, keeper_gone: int) -> None:
+        self._loop.unwatch(keeper_gone)
+        control.send(self._host, [control.ORPHANED])
+
+    def _on_message(self) -> None:
+        match control.receive(self._host):
+            case [control.SPAWN, worker_id, control.WORKER, modules], descriptors:
+                self._preloaded.add(modules)
+                self._spawn(worker_id, descriptors)
+            case [control.KILL, worker_id], _:
+                if child := self._children.get(worker_id):
+                    self._kill(child)
+            case [control.BUSY, worker_id, is_busy], _:
+                if (child := self._children.get(worker_id)) and child.meter is not None:
+                    child.meter.set_busy(is_busy)
+
+    # Starting a worker.
+
+    def _spawn(self, worker_id: int, descriptors: list[int]) -> None:
+        with contextlib.ExitStack() as after_fork:
+            for descriptor in descriptors:
+                after_fork.callback(os.close, descriptor)
+            try:
+                if len(descriptors) < len(_Descriptors._fields):
+                    raise OSError("too many open files")
+                child = self._fork(worker_id, _Descriptors(*descriptors), after_fork)
+            except OSError as failure:
+                control.send(self._host, [control.REFUSED, worker_id, str(failure)])
+                return
+        self._children[worker_id], self._reapers[child.reaper] = child, worker_id
+        self._loop.watch(child.reports.fileno(), functools.partial(self._on_report, child))
+
+    def _fork(self, worker_id: int, given: _Descriptors, after_fork: contextlib.ExitStack) -> _Child:
+        with contextlib.ExitStack() as undo:
+            ours, theirs = socket.socketpair()
+            undo.enter_context(ours)
+            after_fork.enter_context(theirs)
+            sandbox = None
+            if self._sandboxes is not None:
+                sandbox = self._sandboxes.create(given.stdout, given.stderr, after_fork)
+                undo.callback(sandbox.close, lambda: None)
+            reaper = os.fork()
+            if reaper == 0:
+                try:
+                    work = functools.partial(self._run_worker, given, sandbox)
+                    Reaper(theirs, {self._reapers_alive, *self._preloaded.descriptors}).run(work)
+                finally:
+                    os._exit(0)
+            undo.pop_all()
+        if sandbox is not None:
+            sandbox.reaper = reaper
+        return _Child(worker_id, reaper, ours, sandbox)
+
+    def _run_worker(self, given: _Descriptors, sandbox: WorkerSandbox | None, tracker: int) -> NoReturn:
+        """In the new worker."""
+        ends = given.connection, given.tickets, given.credits
+        kept = {0, 1, 2, sys.stdin.fileno(), *ends, *self._preloaded.descriptors}
+        segments = confinement = None
+        if sandbox is None:
+            stdio.connect(given.stdout, given.stderr)
+            close_all_but({*kept, tracker})
+            segments = Segments(tracker)
+            fork_hooks.release()
+        else:
+            from jido_actors._child.sandbox.confinement import Confinement
+
+            stdio.connect(*sandbox.output)
+            close_all_but({*kept, sandbox.factory.listener_sender.fileno()})
+            confinement = Confinement(sandbox, self._preloaded.descriptors)
+        self._preloaded.reseed()
+        Worker(
+            Connection(*ends),
+            self._settings,
+            self._failure,
+            self._preloaded.warning_filters,
+            stopped_groups=self._stopped_groups,
+            segments=segments,
+            confinement=confinement,
+        ).serve()
+
+    def _on_report(self, child: _Child) -> None:
+        try:
+            report = control.receive(child.reports)
+        except (EOFError, ConnectionError):
+            self._on_reaper_lost(child)
+            return
+        match report:
+            case [control.SPAWNED, pid], descriptors:
+                child.pid, child.pidfd = pid, next(iter(descriptors), None)
+                threads = _other_threads() if self._settings.preload else []
+                control.send(self._host, [control.SPAWNED, child.id, pid, threads], descriptors)
+                if limit := self._settings.memory_limit:
+                    kill = functools.partial(self._kill, child)
+                    child.meter = Meter(pid, child.reaper, limit, self._loop, kill)
+            case [control.REFUSED, text], _:
+                self._forget(child, [control.REFUSED, child.id, text])
+            case [control.EXITED, code], _:
+                self._report_exit(child, code)
+
+    # Ending one.
+
+    def _kill(self, child: _Child) -> None:
+        if child.pid is not None:
+            with contextlib.suppress(PermissionError):
+                processes.send_signal(child.pid, child.pidfd, signal.SIGKILL)
+                return
+        # It has become a program such as `sudo`. Its reaper kills what it may, and reports without waiting.
+        with contextlib.suppress(OSError):
+            child.reports.shutdown(socket.SHUT_WR)
+
+    def _on_child_signal(self) -> None:
+        for reaper in [pid for pid in self._reapers if reap(pid)]:
+            worker_id = self._reapers.pop(reaper)
+            while child := self._children.get(worker_id):  # Its last reports may be unread.
+                child.reports.setblocking(False)
+                try:
+                    self._on_report(child)
+                except BlockingIOError:  # Some fork of its holds the socket open.
+                    self._on_reaper_lost(child)
+        self._sweep(patience=0.0)  # What is killed now is reaped at the next signal.
+        for child in self._children.values():
             if child.meter is not None:
                 child.meter.on_signal()
 
-    def _on_orphaned(self) -> None:
-        self._loop.unwatch(self._keeper.fileno())
-        control.send(self._control, [control.ORPHANED])
-
-    def _on_message(self) -> None:
-        match control.receive(self._control):
-            case [control.SPAWN, worker_id, control.WORKER, modules], descriptors:
-                _catch_up(modules)
-                self._spawn(worker_id, descriptors)
-            case [control.KILL, worker_id], _:
-                if child := self._workers.get(worker_id):
-                    kill_worker(child.pid)
-            case [control.BUSY, worker_id, is_busy], _:
-                if (child := self._workers.get(worker_id)) and child.meter is not None:
-                    child.meter.set_busy(is_busy)
-
-    def _spawn(self, worker_id: int, descriptors: list[int]) -> None:
-        with contextlib.ExitStack() as cleanup:
-            for descriptor in descriptors:
-                cleanup.callback(os.close, descriptor)
-            try:
-                child = self._workers[worker_id] = self._fork(descriptors, cleanup)
-            except OSError as failure:
-                control.send(self._control, [control.REFUSED, worker_id, str(failure)])
-                return
-        pidfd = processes.open_process(child.pid)
-        control.send(self._control, [control.SPAWNED, worker_id, child.pid, []], [pidfd] if pidfd else None)
-        if pidfd is not None:
-            os.close(pidfd)
-
-    def _fork(self, descriptors: list[int], cleanup: contextlib.ExitStack) -> _Child:
-        if len(descriptors) < 5:
-            raise OSError("too many open files")
-        cell = self._warden.new_cell(descriptors[3], descriptors[4], cleanup) if self._warden else None
-        process = self._context.Process(
-            target=self._become_worker, args=(*descriptors, cell), name="jido-worker"
-        )
-        try:
-            process.start()
-        except OSError:
-            if cell is not None:
-                cell.close(lambda: None)
-            raise
-        assert process.pid is not None
-        if cell is not None:
-            cell.pid = process.pid
-        limit = self._settings.memory_limit
-        return _Child(process, process.pid, Meter(process.pid, limit, self._loop) if limit else None, cell)
-
-    def _become_worker(
-        self, connection: int, tickets: int, credits: int, out: int, err: int, cell: Cell | None
-    ) -> None:
-        prctl.die_with_parent()
-        if self._can_sweep:
-            prctl.adopt_orphans()
-        else:
-            groups.enrol(self._keeper, self._pid)
-        prctl.die_first()
-        os.setsid()
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        stdio.connect(*(cell.output if cell else (out, err)))
-        kept = {0, 1, 2, connection, tickets, credits, sys.stdin.fileno(), *self._preloads}
-        if cell is None:
-            close_all_but(kept)
-            _worker_class(self._settings)(connection, tickets, credits, self._settings, self._failure).serve()
-        from jido_actors._child.sandbox.worker import SandboxedWorker
-
-        close_all_but({*kept, cell.warden.counter.fileno()})
-        SandboxedWorker(cell, connection, tickets, credits, self._settings).serve()
-
-    def _reap(self) -> None:
-        ended = {key: child for key, child in self._workers.items() if child.process.exitcode is not None}
-        for worker_id, child in ended.items():
-            del self._workers[worker_id]
+    def _on_reaper_lost(self, child: _Child) -> None:
+        """It was killed. All that was below it passes to this process."""
+        if self._reapers.pop(child.reaper, None) is not None:
+            os.kill(child.reaper, signal.SIGKILL)
+            os.waitpid(child.reaper, 0)
+        if child.pid is not None:
+            self._kill(child)
             processes.kill_group(child.pid)
-            if not self._can_sweep:
-                groups.strike_off(self._keeper, child.pid)
-        if self._can_sweep:
-            sweep(self._spared | {child.pid for child in self._workers.values()})
-        for worker_id, child in ended.items():
-            self._report_exit(worker_id, child)
-
-    def _report_exit(self, worker_id: int, child: _Child) -> None:
-        reason = control.MEMORY_LIMIT if child.meter is not None and child.meter.has_killed else None
-        report = functools.partial(
-            control.send, self._control, [control.EXITED, worker_id, child.process.exitcode, reason]
-        )
-        if child.cell is None:
-            report()
+        self._sweep(_SWEEP_SECONDS)
+        if child.pid is None:
+            self._forget(child, [control.REFUSED, child.id, "its parent process was killed"])
         else:
-            child.cell.close(report)
+            self._report_exit(child, None)
+
+    def _sweep(self, patience: float) -> None:
+        if self._can_sweep:
+            sweep(self._spared | self._reapers.keys(), patience)
+
+    def _report_exit(self, child: _Child, code: int | None) -> None:
+        reason = control.MEMORY_LIMIT if child.meter is not None and child.meter.has_killed else None
+        self._forget(child, [control.EXITED, child.id, -signal.SIGKILL if code is None else code, reason])
+
+    def _forget(self, child: _Child, last_message: list[object]) -> None:
+        tell_host = functools.partial(control.send, self._host, last_message)
+        if child.sandbox is None:
+            tell_host()
+        else:
+            child.sandbox.close(then=tell_host)
+        del self._children[child.id]
+        self._loop.unwatch(child.reports.fileno())
+        child.reports.close()
+        if child.pidfd is not None:
+            os.close(child.pidfd)
         if child.meter is not None:
             child.meter.close()
-        child.process.close()
 
 
-def _worker_class(settings: control.Settings) -> type[Worker]:
-    if settings.is_single_use:
-        return rehearsal.SpareWorker
-    return GracefulWorker if settings.grace else Worker
-
-
-def _preload(names: list[str]) -> JidoError | None:
-    for name in names:
-        try:
-            importlib.import_module(name)
-        except BaseException as failure:
-            return start_failure(f"preload of {name!r}", failure)
-    return None
-
-
-def _catch_up(modules: list[str]) -> None:
-    if missing := [name for name in modules if name not in sys.modules]:
-        _preload(missing)  # If that fails, the call that needs one will say why.
-        gc.freeze()
+def _other_threads() -> list[str]:
+    """Those that a fork lacks. Asked just after one, this leaves out OpenBLAS's, which stop for a fork."""
+    names = {thread.native_id: thread.name for thread in threading.enumerate()}
+    with contextlib.suppress(OSError):
+        for thread in set(map(int, os.listdir("/proc/self/task"))) - names.keys():
+            names[thread] = os.fsdecode(procfs.read_proc(f"self/task/{thread}/comm").strip())
+    del names[threading.main_thread().native_id]
+    return sorted(filter(None, names.values()))

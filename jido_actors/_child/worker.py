@@ -1,231 +1,307 @@
-"""A worker's life: set up, then run one call at a time until the host has no more."""
+"""A worker's life: set up, then run one call at a time until the host has no more.
+
+For each input it takes the ticket, takes on the host's settings, loads and runs the Action, and answers. Then
+it puts its process back in order, which the caller does not wait for. It leaves that round in three ways:
+
+    the host hangs up                    it runs its exit functions, and exits
+    it is unfit for another call         it sends RETIRING, and waits for the host to hang up
+    a failed Action left work running    it sends DOOMED before the answer, and waits to be killed
+"""
 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import contextvars
+import decimal
 import functools
 import logging
 import marshal
 import multiprocessing
 import os
-import signal
-import sys
-import threading
 from collections.abc import Coroutine, Iterator
 from io import BytesIO
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.results import Err, Outcome
-from jido_actors._call.outcomes import cannot_cross, encode_outcome, encode_progress
+from jido_actors._call.outcomes import encode_outcome, encode_progress
 from jido_actors._call.perform import as_runnable, perform
-from jido_actors._child import signals, stdio
+from jido_actors._child import failures, signals, stdio, warmup
+from jido_actors._child.admission import StoppedGroups
+from jido_actors._child.baseline import Baseline
+from jido_actors._child.connection import Connection
+from jido_actors._child.event_loop import EventLoop
+from jido_actors._child.grace import Stopped, Unwinder
+from jido_actors._child.headroom import Headroom
+from jido_actors._child.inherited import InheritedSettings
+from jido_actors._child.leftovers import Leftovers
 from jido_actors._child.logs import Forwarder
-from jido_actors._child.surroundings import Surroundings
-from jido_actors._child.uplink import Uplink
+from jido_actors._child.setters import touched
+from jido_actors._child.shared_memory import Segments
+from jido_actors._child.signals import deferral
 from jido_actors._wire import frames
 from jido_actors._wire.ambient import Ambient
-from jido_actors._wire.code import PackedCall, PackError, entries
+from jido_actors._wire.code import PackedCall, entries
 from jido_actors._wire.code.initializer import claiming_changes
-from jido_actors._wire.code.loader import Loader, LoadError, garbage
+from jido_actors._wire.code.loader import Loader, garbage
 from jido_actors._wire.code.parcels import Received, from_field
-from jido_actors._wire.code.scope import scope
 from jido_actors._wire.control import Settings
 from jido_actors._wire.errors import encode_error
-from jido_actors._wire.registered import inherit
-from jido_actors.errors import ActionExecutionError, ConfigurationError, InvalidInputError, JidoError
-from jido_actors.errors._foreign import explained
+from jido_actors._wire.messages import CallMessage, Dispatch
+from jido_actors.errors import JidoError
+from jido_actors.errors._foreign import as_error
 
 if TYPE_CHECKING:
-    import asyncio
+    from jido_actors._child.sandbox.confinement import Confinement
 
 _LONGEST_HINT = 2**32 - 1
 
 
 class Worker:
-    _uplink_class = Uplink
-    _plain = False  # Whether the application's classes go up as plain data.
-
     def __init__(
-        self, connection: int, tickets: int, credits: int, settings: Settings, failure: JidoError | None
+        self,
+        connection: Connection,
+        settings: Settings,
+        failure: JidoError | None,
+        preloaded_filters: list[Any],
+        *,
+        stopped_groups: StoppedGroups | None,
+        segments: Segments | None,
+        confinement: Confinement | None,
     ) -> None:
-        self._uplink = self._uplink_class(connection, tickets, credits)
+        """A sandboxed worker has `confinement`, and neither of the other two."""
+        self._connection = connection
         self._settings = settings
-        self._failure = failure  # Why this worker cannot start.
-        self._forwarder = Forwarder(self._log)
-        self._surroundings = Surroundings(self._forwarder)
-        self._streams = stdio.Streams()
-        self._settled_tasks = 0  # How many threads and tasks there were once the initializer had run.
-        self._running: int | None = None  # The number of the call that may emit.
-        self._loop: asyncio.AbstractEventLoop | None = None
+        # Once this is set, no Action runs here: the greeting or the present call reports it.
+        self._failure = failure or (confinement.failure if confinement else None)
+        self._stopped_groups = stopped_groups
+        self._segments = segments
+        self._confinement = confinement
+        self._is_plain = confinement is not None  # Whether the application's classes go up as plain data.
+        self._forwarder = Forwarder(connection.send_log)
+        self._inherited = InheritedSettings(preloaded_filters)
+        self._loop = EventLoop()
+        self._leftovers = Leftovers(self._loop)
+        self._baseline: Baseline | None = None  # A worker that serves one call needs none.
+        self._headroom: Headroom | None = None  # Measured after the first call.
+        self._initializer: Received | None = None  # Until it has run.
+        self._initial_tasks = 1  # How many threads and tasks there were before the first call.
+        self._context: Context | None = None  # The present call's, once it has been loaded.
 
     def serve(self) -> NoReturn:
-        atexit._clear()  # The template's are not ours to run.
-        multiprocessing.set_start_method(None, force=True)
-        logging.root.handlers.clear()  # A preloaded module's `basicConfig` would show each record twice.
-        signals.restore_in_forks()
-        if "numpy.random" in sys.modules:  # Unlike `random`, it would give every fork the same numbers.
-            sys.modules["numpy.random"].seed()
-        os.register_at_fork(after_in_child=self._disown)
+        self._detach_from_template()
         try:
             expect_soon = False
             while True:
-                expect_soon = self._handle(self._uplink.receive(expect_soon))
-        except (EOFError, OSError):
+                for frame in self._connection.receive(expect_soon):
+                    expect_soon = self._handle(*frame)
+        except (EOFError, OSError):  # The host has hung up.
             atexit._run_exitfuncs()
-            stdio.flush()
-            os._exit(0)
+        except Stopped:  # The signal for `grace` came between calls.
+            pass
+        stdio.flush()
+        os._exit(0)
+
+    def _detach_from_template(self) -> None:
+        atexit._clear()  # The template's are not ours to run.
+        multiprocessing.set_start_method(None, force=True)
+        # A preloaded module's `basicConfig` would show each record twice.
+        logging.root.handlers = [self._forwarder]
+        signals.restore_in_forks()
+        os.register_at_fork(after_in_child=self._disown)
+        if self._settings.grace:
+            Unwinder(self._loop, self._settings.grace).listen()
 
     def _disown(self) -> None:
+        """In a fork that an Action has made."""
         logging.root.removeHandler(self._forwarder)
-        self._running = None
-        self._uplink.close_in_fork()
+        self._connection.close_in_fork()
 
-    def _handle(self, received: list[frames.Frame]) -> bool:
-        for kind, number, hint, payload, blobs in received:  # noqa: B007
-            body = marshal.loads(payload)
-            if kind == frames.CALL:
-                self._call(number, body, iter(blobs))
-            elif kind == frames.DEFINE:
-                entries.define(number, from_field(body[0], iter(blobs)), body[1])
-            elif kind == frames.FORGET:
-                entries.forget(body)
-            elif kind == frames.AMBIENT:
-                self._take_on(Ambient(*body))
-            else:
-                self._set_up(body, iter(blobs))
+    def _handle(self, kind: int, number: int, hint: int, payload: bytes, blobs: tuple[BytesIO, ...]) -> bool:
+        """Returns whether the host expects to send more at once."""
+        body = marshal.loads(payload)
+        if kind == frames.CALL:
+            self._dispatch(number, Dispatch._make(body), iter(blobs))
+        elif kind == frames.DEFINE:
+            entries.define(number, from_field(body[0], iter(blobs)), body[1])
+        elif kind == frames.FORGET:
+            entries.forget(body)
+        elif kind == frames.AMBIENT:
+            host = Ambient._make(body)
+            self._inherited.follow(self._confinement.relocate(host) if self._confinement else host)
+        else:
+            self._set_up(None if body is None else from_field(body, iter(blobs)))
         return bool(hint)
 
-    def _take_on(self, ambient: Ambient) -> None:
-        self._surroundings.adopt(ambient)
-        inherit(ambient.types)
+    # Setting up.
 
-    def _set_up(self, initializer: Any, blobs: Iterator[BytesIO]) -> None:
-        if self._failure is None and initializer is not None:
-            try:
-                self._run_initializer(from_field(initializer, blobs))
-            except BaseException as failure:
-                self._failure = start_failure("the initializer", failure)
-            self._streams = stdio.Streams()
+    def _set_up(self, initializer: Received | None) -> None:
+        self._initializer = initializer
+        with contextlib.suppress(Exception):  # The initializer or the first call tries again, and says why.
+            self._inherited.apply()
+        if self._confinement is None:  # A sandbox would not hold a thread that was started before it.
+            self._initialize()
+        if not self._settings.is_single_use:
+            self._baseline = Baseline(self._connection.descriptors)
         stdio.flush()
-        self._uplink.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
+        self._connection.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
+        if self._settings.is_single_use and not self._failure and self._connection.stays_quiet(warmup.LULL):
+            warmup.make_dummy_call()
 
-    def _run_initializer(self, packed: Received) -> None:
-        self._surroundings.restore()
-        initializer = packed.load_copy()
-        with claiming_changes():
-            started = initializer()
-            if isinstance(started, Coroutine):
-                self._wait(started)
-        self._settled_tasks = self._count_tasks()
+    def _initialize(self) -> None:
+        packed, self._initializer = self._initializer, None
+        if packed is None or self._failure is not None:
+            return
+        try:
+            self._inherited.apply()
+            with self._inherited.keeping_choices():
+                initializer = packed.load_copy()
+                with claiming_changes():
+                    if isinstance(started := initializer(), Coroutine):
+                        self._loop.run(started)
+        except BaseException as failure:
+            self._failure = failures.start_failure("the initializer", failure)
+        logging.root.addHandler(self._forwarder)
+        if self._segments is not None:
+            self._segments.created.clear()  # They stay with the tracker, and so end with this worker.
+        self._leftovers.accept_processes()
+        self._leftovers.begin_call()
+        self._initial_tasks = self._leftovers.count_earlier()
 
-    def _count_tasks(self) -> int:
-        tasks = 0 if self._loop is None else len(sys.modules["asyncio"].all_tasks(self._loop))
-        return threading.active_count() + tasks
+    def _confine(self, confinement: Confinement, packages: list[str]) -> None:
+        """Only the call says which packages it may read. Nothing of it has been loaded yet."""
+        self._connection.close_tickets()
+        self._take_on_settings()
+        self._failure = self._failure or confinement.restrict(packages)
+        self._initialize()
 
-    def _call(self, first: int, body: Any, blobs: Iterator[BytesIO]) -> None:
-        call, size, deadline, limit = body
-        packed, may_continue, execution, trace, span, carrier, *_ = call
-        loader = Loader(PackedCall(*packed), blobs)
-        for number in range(first, first + size):
-            if not self._uplink.claim(number):
+    # Running calls.
+
+    def _dispatch(self, first: int, dispatch: Dispatch, blobs: Iterator[BytesIO]) -> None:
+        """Run the inputs of one CALL frame. The host takes back the tickets of any that are left."""
+        call = CallMessage._make(dispatch.call)
+        loader = Loader(PackedCall._make(call.packed), blobs)
+        stopped = self._stopped_groups if call.group and dispatch.size > 1 else None
+        for number in range(first, first + dispatch.size):
+            if (stopped is not None and call.group in stopped) or not self._connection.take_ticket(number):
                 return
+            if self._confinement is not None:
+                self._confine(self._confinement, call.packages or [])
             began = monotonic()
-            self._running = number
-            due = deadline if limit is None else min(began + limit, deadline or began + limit)
+            deadline = dispatch.deadline
+            if dispatch.limit is not None:
+                deadline = min(began + dispatch.limit, deadline or began + dispatch.limit)
             try:
-                self._surroundings.restore()
-                is_code_running = bool(scope.kept) and self._count_tasks() > self._settled_tasks
-                target, value, data, visit = loader.load(number - first, is_code_running)
-                runnable = self._runnable(target)
-                emit = functools.partial(self._emit, number)
-                context = Context(data, execution, trace, span, due, emit, visit, carrier)
-            except BaseException as failure:
-                outcome: Outcome = Err(_load_failure(failure))
-            else:
-                run = contextvars.copy_context().run
-                outcome = run(perform, runnable, value, context, may_continue, self._wait)
-            is_success = self._answer(number, outcome, began)
-            # What the Action left must not harm the next. The caller does not wait for this.
-            signal.alarm(0)
-            self._streams.restore()
-            garbage.collect_if_large()
+                try:
+                    run = contextvars.copy_context().run
+                    outcome = run(self._run, call, loader, number - first, number, deadline)
+                finally:
+                    deferral.is_on = True  # An alarm that the Action left must not cost it its answer.
+            except BaseException as failure:  # One rang just too soon for that.
+                outcome = Err(as_error(failure))
+            is_success = self._answer(call, number, outcome, began)
+            del outcome  # Or it would count as memory that the call has left.
+            self._recover()
             if not is_success:
                 return
 
-    def _runnable(self, target: Any) -> Runnable | str:
-        return as_runnable(target)
+    def _run(
+        self, call: CallMessage, loader: Loader, index: int, number: int, deadline: float | None
+    ) -> Outcome:
+        self._leftovers.begin_call()
+        self._take_on_settings()
+        if self._failure is not None:
+            return Err(self._failure)
+        decimal.setcontext(self._inherited.decimal_context.copy())
+        try:
+            is_earlier_code_running = self._leftovers.count_earlier() > self._initial_tasks
+            target, input, data, visit = loader.load(index, is_earlier_code_running)
+            runnable = as_runnable(target)
+            if call.is_checked_by_host and self._confinement is not None:
+                runnable = self._confinement.unconverted(runnable)
+        except BaseException as failure:
+            return Err(failures.load_failure(failure))
+        emit = functools.partial(self._emit, number)
+        self._context = context = Context(
+            data, call.execution_id, call.trace_id, call.span_id, deadline, emit, visit, call.carrier
+        )
+        return perform(runnable, input, context, call.may_continue, self._loop.run)
 
-    def _answer(self, number: int, outcome: Outcome, began: float) -> bool:
+    def _take_on_settings(self) -> None:
+        try:
+            self._inherited.apply()
+        except Exception as failure:
+            self._failure = self._failure or failures.cannot_follow(failure)
+
+    def _emit(self, number: int, value: object) -> None:
+        payload = encode_progress(value, self._is_plain)
+        if len(payload) > self._settings.max_message_size:
+            raise failures.too_large("progress", len(payload), self._settings.max_message_size)
+        self._connection.send_progress(number, payload)
+
+    def _answer(self, call: CallMessage, number: int, outcome: Outcome, began: float) -> bool:
         """Returns whether it was a success."""
-        blobs: list[Any] = []
-        kind, payload = encode_outcome(outcome, blobs, self._plain)
-        if blobs or len(payload) > self._settings.max_message_size:
-            try:
-                self._check_size("result", payload, blobs)
-            except JidoError as error:
-                blobs = []
-                kind, payload = encode_outcome(Err(error), None)
+        kind, payload, blobs = self._encode(outcome)
+        is_doomed = False
+        if kind == frames.FAILURE:
+            if call.stops_group and call.group and self._stopped_groups is not None:
+                self._stopped_groups.add(call.group)
+            is_doomed = self._confinement is None and self._leftovers.exist(self._context)
+        if self._segments is not None and self._segments.created:
+            self._segments.end_call(is_success=kind != frames.FAILURE)
+        self._context = None
         stdio.flush()
-        with self._uplink.sending:
-            self._running = None
-            self._uplink.send(
-                kind, number, payload, blobs, min(int((monotonic() - began) * 1e6), _LONGEST_HINT)
-            )
+        if is_doomed:
+            self._connection.send(frames.DOOMED, number)
+        microseconds = min(int((monotonic() - began) * 1e6), _LONGEST_HINT)
+        self._connection.send(kind, number, payload, blobs, microseconds)
+        if is_doomed:
+            with contextlib.suppress(OSError):
+                self._connection.wait_for_hang_up()
+        if is_doomed or self._confinement is not None:  # Its answer counts only once it is dead.
+            os._exit(0)
         return kind != frames.FAILURE
 
-    def _log(self, payload: bytes) -> None:
-        self._uplink.charge(payload)
-        self._uplink.send(frames.LOG, 0, payload)
-
-    def _emit(self, number: int, value: Any) -> None:
-        payload = encode_progress(value, self._plain)
-        self._check_size("progress", payload, [])
-        if self._running == number:
-            self._uplink.charge(payload)
-        with self._uplink.sending:
-            if self._running == number:  # A thread may have kept the context of a call that is over.
-                self._uplink.send(frames.PROGRESS, number, payload)
-
-    def _check_size(self, role: str, payload: bytes, blobs: list[Any]) -> None:
-        size = len(payload) + sum(len(blob) + frames.OVERHEAD for blob in blobs)
-        limit = self._settings.max_message_size
+    def _encode(self, outcome: Outcome) -> tuple[int, bytes, list[frames.Buffer]]:
+        blobs: list[frames.Buffer] = []
+        kind, payload = encode_outcome(outcome, blobs, self._is_plain)
+        size, limit = len(payload), self._settings.max_message_size
+        if blobs:
+            size += sum(len(blob) + frames.OVERHEAD for blob in blobs)
         if size > limit:
-            raise ActionExecutionError(
-                f"the {role} takes {size} bytes, over max_message_size ({limit})",
-                {"reason": "protocol", "size": size, "max_message_size": limit, "retry": False},
-            )
+            return *encode_outcome(Err(failures.too_large("result", size, limit)), None), []
+        return kind, payload, blobs
 
-    def _wait(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        """One loop serves every call, since a client that is kept warm is bound to the loop that made it."""
-        import asyncio
+    # Between calls.
 
-        if self._loop is None or self._loop.is_closed():
-            self._loop = asyncio.new_event_loop()
-        loop = self._loop
-        task = loop.create_task(coroutine)
-        task.add_done_callback(lambda _: loop.stop())
-        while not task.done():  # A task that an earlier call left may stop the loop, or call `sys.exit`.
+    def _recover(self) -> None:
+        """Make this process fit for another call, or retire."""
+        if self._baseline is None:  # It has served its one call. The host knows, and hangs up.
+            self._wait_for_hang_up()
+        if not self._restore(self._baseline):
+            self._connection.send(frames.RETIRING)
+            self._wait_for_hang_up()
+        deferral.is_on = False
+        if deferral.waiting:
+            deferral.run_waiting()
+
+    def _restore(self, baseline: Baseline) -> bool:
+        if touched:
             try:
-                loop.run_forever()
-            except SystemExit as ending:
-                if type(ending) is not SystemExit:  # As when `grace` unwinds the Action.
-                    raise
-        return task.result()
+                self._inherited.restore_touched()  # First, since the time zone is read from the environment.
+            except OSError:
+                return False
+        if self._failure is not None or not baseline.restore():
+            return False
+        if "processes" in touched and not self._leftovers.accept_processes():
+            return False
+        garbage.collect_if_large()
+        if self._headroom is None:
+            self._headroom = Headroom(self._settings.memory_limit)
+        return not self._headroom.is_low()
 
-
-def _load_failure(failure: BaseException) -> JidoError:
-    role = "surroundings"
-    if isinstance(failure, LoadError) and failure.__cause__ is not None:
-        role, failure = failure.role, failure.__cause__
-    cls = InvalidInputError if role in ("input", "context") else ConfigurationError
-    if isinstance(failure, PackError):  # The host left a global out, and the initializer did not set it.
-        return cannot_cross(failure, cls)
-    return explained(cls, f"the worker cannot load the {role}", failure)
-
-
-def start_failure(what: str, failure: BaseException) -> JidoError:
-    return explained(ConfigurationError, f"a worker cannot start, since {what} failed", failure)
+    def _wait_for_hang_up(self) -> NoReturn:
+        self._connection.wait_for_hang_up()
+        raise EOFError

@@ -1,20 +1,36 @@
-"""What a call inherits from its host: directory, environment, import path, log levels and types."""
+"""The host's settings that a call inherits, and how to see quickly that none has changed.
+
+The host looks before every call, so two private attributes of the standard library are read here. The public
+ways, `dict(os.environ)` and a walk over all loggers, together take about as long as a whole call.
+"""
 
 from __future__ import annotations
 
+import decimal
 import logging
 import os
+import re
 import sys
-from typing import NamedTuple
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from jido_actors._platform.credentials import Credentials, current_credentials
+from jido_actors._platform.umask import current_umask
 from jido_actors._wire.directory import current_directory
 from jido_actors._wire.registered import SealedType, sealed_types
 
-# `dict(os.environ)` decodes every entry, which takes longer than a whole call. These are the raw bytes.
-raw_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-# `logging` empties this cache whenever any level changes, so an entry of ours shows that none has.
-_level_cache: dict[int, bool] = logging.root._cache  # type: ignore[attr-defined]
-_OUR_ENTRY = -7919
+_raw_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+_level_cache: dict[object, object] = logging.root._cache  # type: ignore[attr-defined]
+
+# From Python 3.14, `catch_warnings` may keep its filters in a context variable.
+active_filters: Callable[[], list[Any]] = getattr(warnings, "_get_filters", lambda: vars(warnings)["filters"])
+
+TextPattern = tuple[str, int] | str | None  # A regular expression with its flags, an exact text, or anything.
+# Action, message, the category's module and name, module, line.
+WarningFilter = tuple[str, TextPattern, tuple[str, str], TextPattern, int]
+# The arguments of `decimal.Context`, from `prec` to `clamp`; and the names of the traps.
+DecimalSettings = tuple[tuple[int, str, int, int, int, int], tuple[str, ...]]
 
 
 class Ambient(NamedTuple):
@@ -26,51 +42,116 @@ class Ambient(NamedTuple):
     log_levels: dict[str, int]
     log_floor: int  # What `logging.disable` was given.
     types: tuple[SealedType, ...]
+    credentials: Credentials | None  # `None` only on the way to another machine.
+    umask: int | None  # `None` leaves a worker's as it is.
+    warning_filters: list[WarningFilter]
+    decimal_settings: DecimalSettings
+
+    def for_another_machine(self) -> Ambient:
+        """Without what means nothing there, or may hold a secret."""
+        return self._replace(directory="", environment={}, credentials=None, umask=None)
+
+    def on_this_machine(self, here: Ambient) -> Ambient:
+        """Complete what came from another machine."""
+        return self._replace(
+            directory=here.directory,
+            environment=here.environment,
+            # The sender's path comes last: it finds code on a shared disk, and hides nothing installed here.
+            path=[*here.path, *(entry for entry in self.path if entry not in here.path)],
+            credentials=here.credentials,
+            umask=here.umask,
+        )
+
+
+class LevelWatch:
+    """Sees a change to any log level, since `logging` then empties a cache in which this leaves a mark."""
+
+    def mark(self) -> object:
+        mark = _level_cache[self] = object()
+        return mark
+
+    def is_unchanged_since(self, mark: object) -> bool:
+        return _level_cache.get(self) is mark
 
 
 def capture(types: tuple[SealedType, ...] = ()) -> Ambient:
-    _level_cache[_OUR_ENTRY] = False
-    loggers = list(logging.root.manager.loggerDict.items())
-    levels = {name: logger.level for name, logger in loggers if isinstance(logger, logging.Logger)}
+    return _capture(types, active_filters().copy(), decimal.getcontext())
+
+
+def _capture(types: tuple[SealedType, ...], filters: list[Any], context: decimal.Context) -> Ambient:
+    loggers = logging.root.manager.loggerDict.copy().items()
+    levels = {name: each.level for name, each in loggers if isinstance(each, logging.Logger) and each.level}
     return Ambient(
         current_directory(),
-        raw_environment.copy(),
-        _path(),
-        {"root": int(logging.root.level)} | {name: int(level) for name, level in levels.items() if level},
+        _raw_environment.copy(),
+        _import_path(),
+        {name: int(level) for name, level in {"root": logging.root.level, **levels}.items()},
         int(logging.root.manager.disable),
         types,
+        current_credentials(),
+        current_umask(),
+        [_plain_filter(*each) for each in filters],
+        decimal_settings(context),
     )
 
 
-def is_current(ambient: Ambient) -> bool:
-    return (
-        _OUR_ENTRY in _level_cache
-        and ambient.environment == raw_environment
-        and (ambient.path == sys.path or ambient.path == _path())
-        and ambient.directory == current_directory()
-    )
-
-
-def mark_levels_current() -> None:
-    _level_cache[_OUR_ENTRY] = False
-
-
-def _path() -> list[str]:
+def _import_path() -> list[str]:
     """An import passes over an entry that is no string, such as a `Path`."""
     return [str.__str__(entry) for entry in sys.path if isinstance(entry, str)]
 
 
-class _Latest:
-    def __init__(self) -> None:
-        self._ambient: Ambient | None = None
-
-    def get(self) -> Ambient:
-        """The host's present state. It is the same object for as long as nothing changes."""
-        ambient, types = self._ambient, sealed_types()
-        if ambient is None or not is_current(ambient) or ambient.types != types:
-            self._ambient = None  # If Ctrl-C comes now, the old levels must not pass for current.
-            ambient = self._ambient = capture(types)
-        return ambient
+def _plain_filter(action: str, message: Any, category: type, module: Any, line: int) -> WarningFilter:
+    name = category.__module__, category.__qualname__
+    return str(action), _plain_pattern(message), name, _plain_pattern(module), int(line)
 
 
-current_ambient = _Latest().get
+def _plain_pattern(pattern: re.Pattern[str] | str | None) -> TextPattern:
+    if pattern is None or isinstance(pattern, str):
+        return pattern
+    return str.__str__(pattern.pattern), pattern.flags
+
+
+def decimal_settings(context: decimal.Context) -> DecimalSettings:
+    return _numbers(context), tuple(trap.__name__ for trap, is_set in context.traps.items() if is_set)
+
+
+def _numbers(context: decimal.Context) -> tuple[int, str, int, int, int, int]:
+    return context.prec, context.rounding, context.Emin, context.Emax, context.capitals, context.clamp
+
+
+class _Snapshot:
+    """An `Ambient`, with the originals to compare. It never changes, so threads share it without a lock."""
+
+    def __init__(self, types: tuple[SealedType, ...]) -> None:
+        self._mark = _levels.mark()  # Before the levels are read, so that no change falls in between.
+        self._filters = active_filters().copy()
+        self._context = decimal.getcontext().copy()
+        self.ambient = _capture(types, self._filters, self._context)
+
+    def is_current(self, types: tuple[SealedType, ...]) -> bool:
+        ambient, context = self.ambient, decimal.getcontext()
+        return (
+            _levels.is_unchanged_since(self._mark)
+            and ambient.types == types
+            and ambient.environment == _raw_environment
+            and (ambient.path == sys.path or ambient.path == _import_path())
+            and ambient.directory == current_directory()
+            and ambient.credentials == current_credentials()
+            and ambient.umask == current_umask()
+            and self._filters == active_filters()
+            and ambient.decimal_settings[0] == _numbers(context)
+            and self._context.traps == context.traps
+        )
+
+
+_levels = LevelWatch()
+_latest: _Snapshot | None = None
+
+
+def current_ambient() -> Ambient:
+    """The settings of the calling thread. It is the same object for as long as nothing changes."""
+    global _latest
+    snapshot, types = _latest, sealed_types()
+    if snapshot is None or not snapshot.is_current(types):
+        snapshot = _latest = _Snapshot(types)
+    return snapshot.ambient

@@ -4,7 +4,8 @@ host to template    SETTINGS fields          first, and once
                     SPAWN id role modules    with the worker's socket, tickets, credits, stdout and stderr
                     KILL id                  for a worker that the host may not signal itself
                     BUSY id flag             with a memory limit: whether the worker has work
-template to host    SPAWNED id pid threads   with a pidfd, if the system has them
+template to host    SPAWNED id pid threads   with a pidfd, if the system has them; the threads are those of
+                                             `preload` that a fork lacks, by name
                     REFUSED id text          the fork failed
                     EXITED id code reason    sent once the worker's descendants are dead too
                     ORPHANED                 the keeper is dead

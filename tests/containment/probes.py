@@ -5,7 +5,7 @@ import errno
 import gc
 import os
 
-from jido_actors._child.uplink import Uplink
+from jido_actors._child.connection import Connection
 from jido_actors._child.worker import Worker
 from jido_actors._wire import frames
 from jido_actors._wire.codec import encode
@@ -28,13 +28,13 @@ def system_call(number, *arguments):
     return result
 
 
-def uplink() -> Uplink:
+def connection() -> Connection:
     """This worker's socket, as a faulty Action might come upon it."""
-    return next(each for each in gc.get_objects() if isinstance(each, Worker))._uplink
+    return next(each for each in gc.get_objects() if isinstance(each, Worker))._connection
 
 
 def write_raw(data):
-    uplink()._connection.sendall(data)
+    connection()._socket.sendall(data)
 
 
 def value_frame(value, number=1):
@@ -43,5 +43,5 @@ def value_frame(value, number=1):
 
 def answer(kind, payload):
     """Answer the call past the worker's own checks."""
-    uplink().send(kind, 1, payload)
+    connection().send(kind, 1, payload)
     os._exit(0)

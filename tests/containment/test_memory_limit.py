@@ -13,6 +13,7 @@ import jido_actors as jido
 from jido_actors._child import memory
 from jido_actors._platform import procfs
 from jido_actors.errors import ConfigurationError
+from tests.process.misdeeds import parent_of
 from tests.support import PATIENCE, eventually, is_alive, wait_for_exit
 
 MB = 1 << 20
@@ -102,7 +103,7 @@ def test_only_a_new_child_may_pass_for_borrowing_its_parents_memory(monkeypatch,
         "2/smaps_rollup": [b"Rss: 900\nPss_Anon: %d" % child if child else b""],
     }
     monkeypatch.setattr(procfs, "read_proc", lambda path: reports[path].pop(0))
-    assert memory._usage({1: [1], 2: [2]}, {2} if is_new else set(), 1000 * 1024) == total * 1024
+    assert memory.usage({1: [1], 2: [2]}, {2} if is_new else set(), 1000 * 1024) == total * 1024
 
 
 def wait_until_asleep(pid):
@@ -121,7 +122,7 @@ def wait_until_asleep(pid):
 
 def test_an_idle_worker_is_not_polled_and_is_watched_again_in_its_next_call(supervise):
     supervise(memory_limit=LIMIT)
-    wait_until_asleep(jido.run(lambda: os.getppid()).unwrap())
+    wait_until_asleep(parent_of(jido.run(lambda: os.getppid()).unwrap()))
 
     def grow_in_a_child():  # The worker itself uses next to no processor time.
         os.system(f"{sys.executable} -c 'import time; held = bytes(1) * {2 * LIMIT}; time.sleep(60)'")
@@ -137,8 +138,8 @@ def test_a_thread_that_grows_in_an_idle_worker_is_caught(supervise, tmp_path):
         threading.Thread(target=lambda: [cue.read_text(), b"x" * (3 * LIMIT), time.sleep(90)]).start()
         return os.getpid(), os.getppid()
 
-    worker, template = jido.run(leave_a_thread).unwrap()
-    wait_until_asleep(template)
+    worker, reaper = jido.run(leave_a_thread).unwrap()
+    wait_until_asleep(parent_of(reaper))
     cue.write_text("")
     wait_for_exit(worker)
     assert jido.run(lambda: 1) == jido.Ok(1)
@@ -151,9 +152,12 @@ def test_an_initializer_is_held_to_the_limit(supervise):
 
 
 def test_the_kernel_picks_a_worker_before_its_host_or_template(processes):
-    worker, template = jido.run(lambda: (os.getpid(), os.getppid()), supervisor=processes).unwrap()
-    scores = [int(Path(f"/proc/{pid}/oom_score_adj").read_text()) for pid in (worker, template, "self")]
-    assert scores == [1000, scores[2], scores[2]]
+    worker, reaper = jido.run(lambda: (os.getpid(), os.getppid()), supervisor=processes).unwrap()
+    scores = [
+        int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+        for pid in (worker, reaper, parent_of(reaper), "self")
+    ]
+    assert scores == [1000, *[scores[-1]] * 3]
 
 
 @pytest.mark.parametrize("limit", [0, -1, 512, 1.5e9, True, "1G"])

@@ -13,6 +13,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors.errors import ConfigurationError
+from tests.process.misdeeds import parent_of
 from tests.support import PATIENCE, eventually, output_of, run_script, start_script
 
 
@@ -47,8 +48,8 @@ def test_the_temporary_directory_goes_when_a_process_above_is_killed(tmp_path, v
         assert not jido.run(hold, supervisor=jido.Supervisor(sandbox=jido.Sandbox()))
     """
     with start_script(tmp_path, source) as host:
-        template, folder = host.stdout.readline().split()
-        os.kill(host.pid if victim == "host" else int(template), signal.SIGKILL)
+        reaper, folder = host.stdout.readline().split()
+        os.kill(host.pid if victim == "host" else parent_of(reaper), signal.SIGKILL)
         eventually(lambda: not os.path.exists(os.path.dirname(folder)))
 
 
@@ -76,7 +77,7 @@ def test_output_that_nobody_reads_holds_up_no_other_call(supervise):
 
 
 def test_calls_leave_nothing_in_the_template(sandboxed):
-    template = psutil.Process(jido.run(lambda: os.getppid()).unwrap())
+    template = psutil.Process(jido.run(lambda: os.getpgid(os.getppid())).unwrap()).children()[0]
 
     def held():
         return template.num_fds() - 8 * len(template.children())  # At most so many for each spare.

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.process.misdeeds import parent_of
 from tests.support import ROOT, run_script, start_python, start_script, wait_for_exit, without
 
 EVERYTHING = ["pidfd", "prctl", "close_range", "timers", "proc", "names"]
@@ -34,9 +35,10 @@ PRELUDE = """
 
 
 def family(gate):
-    """The pids of the Action's child, the worker, the template and the keeper."""
+    """The pids of the Action's child, the worker, its reaper, the template and the keeper."""
     child, worker = sorted([gate.arrival(), gate.arrival()], key=lambda visitor: visitor.label)
-    return [child.pid, worker.pid, *map(int, worker.label.split()[1:])]
+    reaper, keeper = map(int, worker.label.split()[1:])
+    return [child.pid, worker.pid, reaper, parent_of(reaper), keeper]
 
 
 @pytest.mark.timeout(600)

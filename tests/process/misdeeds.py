@@ -14,11 +14,15 @@ def pid():
     return os.getpid()
 
 
+def parent_of(process):
+    with open(f"/proc/{process}/stat") as status:
+        return int(status.read().rpartition(")")[2].split()[1])
+
+
 def family():
-    """The worker, its template and its keeper."""
-    template = os.getppid()
-    with open(f"/proc/{template}/stat") as status:
-        return [os.getpid(), template, int(status.read().rpartition(")")[2].split()[1])]
+    """The worker, its template and its keeper. Its reaper stands between the first two."""
+    template = parent_of(os.getppid())
+    return [os.getpid(), template, parent_of(template)]
 
 
 def segfault():
@@ -51,9 +55,9 @@ def breed(path, then=""):
 def own_socket():
     """The descriptor of the worker's socket to the host."""
     frame = sys._getframe()
-    while not hasattr(frame.f_locals.get("self"), "_uplink"):
+    while not hasattr(frame.f_locals.get("self"), "_leftovers"):
         frame = frame.f_back
-    return frame.f_locals["self"]._uplink._connection.fileno()
+    return frame.f_locals["self"]._connection._socket.fileno()
 
 
 def at_point(point, act):

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from jido_actors._child.loop import Loop, is_ready
+from jido_actors._child.sweep import worker_processes
 from jido_actors._platform import procfs
 from jido_actors._platform.libc import checked, libc
 from jido_actors._sandbox import syscalls
@@ -50,9 +51,9 @@ _NAMES = {syscalls.number_of(name): name for name in _REFERRED}
 class Broker:
     """Serves one worker and its descendants."""
 
-    def __init__(self, listener: int, pid: int, writable: Sequence[str], loop: Loop) -> None:
+    def __init__(self, listener: int, reaper: int, writable: Sequence[str], loop: Loop) -> None:
         self._listener = listener
-        self._pid = pid
+        self._reaper = reaper
         self._writable = writable
         self._loop = loop
         # Never less than the truth. They are counted afresh only when one reaches its limit.
@@ -113,18 +114,22 @@ class Broker:
         The worker began a session, and no group spans two. So a group is all inside or all outside.
         """
         if recipient > 0:
-            is_ours = _descends(recipient, self._pid)
+            is_ours = self._is_inside(recipient)
         else:
             is_ours = recipient == 0 or (recipient != -1 and self._has_group(-recipient))
         if not is_ours:
             raise OSError(errno.EPERM, "")
 
+    def _is_inside(self, pid: int) -> bool:
+        """The reaper is the ancestor of all that is inside, but is itself outside."""
+        return _descends(pid, self._reaper) and os.getsid(pid) != os.getsid(self._reaper)
+
     def _has_group(self, group: int) -> bool:
         """Raises `ProcessLookupError` if nobody has, as callers expect of a group that has ended."""
         # The leader comes first, since a search can miss a process while others end.
         with contextlib.suppress(ProcessLookupError):
-            return _descends(group, self._pid)
-        for pid in procfs.family(self._pid):
+            return self._is_inside(group)
+        for pid in worker_processes(self._reaper):
             with contextlib.suppress(ProcessLookupError):
                 if os.getpgid(pid) == group:
                     return True
@@ -149,7 +154,7 @@ class Broker:
 
     def _count(self) -> None:
         since = monotonic() - _BIRTH_SECONDS
-        family = procfs.family(self._pid)
+        family = worker_processes(self._reaper)
         alive = {thread for threads in family.values() for thread in threads}
         self._births = {
             key: birth for key, birth in self._births.items() if key in alive and birth[0] > since

@@ -1,7 +1,7 @@
 """Keeping a worker to one thread until it is confined, since Landlock and seccomp confine only their caller.
 
 A library such as OpenTelemetry starts its thread anew after each fork, from a hook. So a worker holds back
-the hooks of preloaded modules until it is confined, and their threads are born inside the sandbox. If a
+the `fork_hooks` of preloaded modules until it is confined, and their threads are born inside the sandbox. If a
 thread or a process is there all the same, the worker runs nothing.
 
 The template's own threads are no danger: a fork copies only the thread that makes it.
@@ -9,53 +9,10 @@ The template's own threads are no danger: a fork copies only the thread that mak
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
-import traceback
-from collections.abc import Callable
 
 from jido_actors._platform import procfs
-
-Hook = Callable[[], object]
-
-
-class _ForkHooks:
-    def __init__(self) -> None:
-        self._register = os.register_at_fork
-        self._forker: int | None = None  # The thread whose forks are workers.
-        self._held: list[Hook] = []
-
-    def intercept(self) -> None:
-        """In the template, before it preloads anything."""
-        os.register_at_fork = self._register_at_fork
-
-    def hold(self) -> None:
-        """In the template, after that. A fork that a module makes for its own ends has its hooks at once."""
-        self._forker = threading.get_ident()
-
-    def release(self) -> None:
-        """In a worker that is confined."""
-        os.register_at_fork, self._forker = self._register, None
-        while self._held:
-            try:
-                self._held.pop(0)()
-            except Exception:  # As after any fork, it is shown and the other hooks still run.
-                traceback.print_exc()
-
-    def _register_at_fork(self, **hooks: Hook | None) -> None:
-        if callable(hook := hooks.get("after_in_child")):
-            hooks["after_in_child"] = functools.partial(self._run_or_hold, hook)
-        self._register(**hooks)
-
-    def _run_or_hold(self, hook: Hook) -> None:
-        if threading.get_ident() == self._forker:
-            self._held.append(hook)
-        else:
-            hook()
-
-
-fork_hooks = _ForkHooks()
 
 
 def require_alone() -> None:

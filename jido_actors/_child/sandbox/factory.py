@@ -12,8 +12,7 @@ from time import monotonic
 
 from jido_actors._child import scratch
 from jido_actors._child.loop import Loop
-from jido_actors._child.sandbox import threads
-from jido_actors._child.sandbox.broker import LARGEST_FILE, Broker
+from jido_actors._child.sandbox.broker import Broker
 from jido_actors._child.sandbox.relay import Relay
 from jido_actors._sandbox import files, kernel, syscalls
 from jido_actors._sandbox.packages import Packages, loaded_packages
@@ -23,14 +22,15 @@ _SLICE = 0.002  # How long the template removes files before it looks at its oth
 _REMOVAL_PATIENCE = 0.25  # After this, a call ends although its files are still being removed.
 
 
-class Warden:
-    def __init__(self, settings: SandboxSettings, root: str, loop: Loop, preloads: set[int]) -> None:
+class SandboxFactory:
+    """What all the sandboxes of one template have in common."""
+
+    def __init__(self, settings: SandboxSettings, root: str, loop: Loop) -> None:
         """Takes the template's own privileges away. Raises `OSError` if the kernel cannot enforce all."""
         self.abi = kernel.landlock_abi()
         self.loop = loop
-        self.preloads = preloads  # The descriptors that preloaded modules opened.
         self._folders = (f"{root}/{number}" for number in itertools.count())
-        self._cells: dict[str, Cell] = {}
+        self._sandboxes: dict[str, WorkerSandbox] = {}
         self.readable, self.writable = settings["read"], settings["write"]
         self.loaded = loaded_packages()
         standing = files.standing_paths(settings["network"], self.writable)
@@ -40,61 +40,48 @@ class Warden:
         code = map(os.path.realpath, Packages(self.loaded, settings["private"]).paths)
         self.preloaded_code = [path for path in code if not files.is_within(path, self.open_already)]
         self.filter = syscalls.WorkerFilter(settings["network"], self.abi)
-        # Each worker hands in its filter's listener here, and closes this before it runs any code of others.
-        self._desk, self.counter = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        loop.watch(self._desk.fileno(), self._on_listener)
-        _limit(resource.RLIMIT_CORE, 0)
+        # Each worker sends its filter's listener by this, and closes it before it runs any code of others.
+        self._listeners, self.listener_sender = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        loop.watch(self._listeners.fileno(), self._on_listener)
+        lower_limit(resource.RLIMIT_CORE, 0)
         syscalls.restrict_template()
-        threads.fork_hooks.hold()
 
-    def new_cell(self, stdout: int, stderr: int, after_fork: contextlib.ExitStack) -> Cell:
+    def create(self, stdout: int, stderr: int, after_fork: contextlib.ExitStack) -> WorkerSandbox:
         folder = next(self._folders)
-        cell = self._cells[folder] = Cell(self, folder, stdout, stderr, after_fork)
-        return cell
+        sandbox = self._sandboxes[folder] = WorkerSandbox(self, folder, stdout, stderr, after_fork)
+        return sandbox
 
     def forget(self, folder: str) -> None:
-        del self._cells[folder]
+        del self._sandboxes[folder]
 
     def _on_listener(self) -> None:
-        folder, descriptors, _, _ = socket.recv_fds(self._desk, 4096, 1)
-        cell = self._cells.get(os.fsdecode(folder))
+        folder, descriptors, _, _ = socket.recv_fds(self._listeners, 4096, 1)
+        sandbox = self._sandboxes.get(os.fsdecode(folder))
         for listener in descriptors:  # Without one, each call that is referred fails.
-            if cell is None:
+            if sandbox is None:
                 os.close(listener)
             else:
-                cell.broker = Broker(listener, cell.pid, [cell.folder, *self.writable], self.loop)
+                sandbox.broker = Broker(listener, sandbox.reaper, [sandbox.folder, *self.writable], self.loop)
 
 
-class Cell:
-    """What belongs to one worker."""
+class WorkerSandbox:
+    """What the template holds for one worker: its directory, its output and its broker."""
 
     def __init__(
-        self, warden: Warden, folder: str, stdout: int, stderr: int, after_fork: contextlib.ExitStack
+        self, factory: SandboxFactory, folder: str, stdout: int, stderr: int, after_fork: contextlib.ExitStack
     ) -> None:
-        self.warden = warden
+        self.factory = factory
         self.folder = folder
-        self.pid = 0
+        self.reaper = 0  # The pid of the worker's parent, once that has been forked.
         self.broker: Broker | None = None
         sinks = [stdout] if os.path.sameopenfile(stdout, stderr) else [stdout, stderr]
-        self._relays = [Relay(sink, warden.loop, after_fork) for sink in sinks]
+        self._relays = [Relay(sink, factory.loop, after_fork) for sink in sinks]
         self.output = self._relays[0].inlet, self._relays[-1].inlet
         os.mkdir(folder, 0o700)
 
-    def enter(self) -> None:
-        """In the worker: all but Landlock, which has to wait for the call."""
-        # These are not closed, or their owners would use the next to be opened.
-        for descriptor in self.warden.preloads:
-            os.dup2(0, descriptor, inheritable=False)
-        threads.require_alone()
-        listener = self.warden.filter.load()
-        with self.warden.counter as counter:
-            socket.send_fds(counter, [os.fsencode(self.folder)], [listener])
-        os.close(listener)
-        _limit(resource.RLIMIT_FSIZE, LARGEST_FILE)
-
     def close(self, then: Callable[[], object]) -> None:
         """Once the worker and its descendants are dead."""
-        self.warden.forget(self.folder)
+        self.factory.forget(self.folder)
         if self.broker is not None:
             self.broker.close()
         for relay in self._relays:
@@ -113,10 +100,10 @@ class Cell:
             then()
             then = None
         if not is_done:
-            self.warden.loop.call_later(0.0, lambda: self._remove(steps, then, latest))
+            self.factory.loop.call_later(0.0, lambda: self._remove(steps, then, latest))
 
 
-def _limit(kind: int, most: int) -> None:
+def lower_limit(kind: int, most: int) -> None:
     soft, _ = resource.getrlimit(kind)
     least = most if soft == resource.RLIM_INFINITY else min(soft, most)
     resource.setrlimit(kind, (least, least))

@@ -1,0 +1,146 @@
+"""A worker's end of its socket, its ticket pipe and its credit pipe."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import math
+import os
+import select
+import socket
+import threading
+from collections import deque
+from collections.abc import Sequence
+
+from jido_actors._child.loop import is_ready
+from jido_actors._child.signals import deferral
+from jido_actors._wire import frames
+from jido_actors._wire.frames import TICKET, Buffer, Frame, FrameReader
+from jido_actors._wire.spinning import spin
+
+_RECHECK_SECONDS = 0.05  # Another thread may read the credit that this one is waiting for.
+
+
+class Connection:
+    """Only the main thread receives and answers. Any thread may send a log record or progress."""
+
+    def __init__(self, connection: int, tickets: int, credits: int) -> None:
+        self.descriptors = connection, tickets, credits
+        for descriptor in self.descriptors:
+            os.set_inheritable(descriptor, False)
+        os.set_blocking(credits, False)
+        self._socket = socket.socket(fileno=connection)
+        self._socket.setblocking(True)
+        self._reader = FrameReader(self._socket, frames.TO_WORKER, math.inf)
+        self._arrivals = select.poll()
+        self._arrivals.register(connection, select.POLLIN)
+        self._tickets = tickets
+        self._ticket = -1  # The last one taken.
+        self._credits = credits
+        self._main_thread = threading.get_ident()
+        # It guards what follows. It is re-entrant because a finalizer may log in the middle of a write.
+        self._lock = threading.RLock()
+        self._unwritten: deque[Buffer] = deque()  # The first is being written.
+        self._unpaid = 0  # The cost of the logs and progress that the host has not yet repaid.
+        self._running: int | None = None  # The ticket that has been taken and not yet answered.
+
+    def receive(self, expect_soon: bool) -> list[Frame]:
+        """Raises `EOFError` when the host has no more work for this worker."""
+        if expect_soon:
+            spin(self._arrivals.poll)
+        received: list[Frame] = []
+        while not received:
+            self._reader.read(received)
+        return received
+
+    def stays_quiet(self, seconds: float) -> bool:
+        return not self._arrivals.poll(seconds * 1000)
+
+    def wait_for_hang_up(self) -> None:
+        while self._socket.recv(frames.LARGE):
+            pass
+
+    def take_ticket(self, number: int) -> bool:
+        """Without its ticket, an input must not start: the host has taken it back."""
+        if self._ticket < number:
+            try:
+                (self._ticket,) = TICKET.unpack(os.read(self._tickets, TICKET.size) or TICKET.pack(0))
+            except BlockingIOError:
+                return False
+        if self._ticket != number:
+            return False
+        self._running = number
+        return True
+
+    def close_tickets(self) -> None:
+        """The host reads the same pipe, so untrusted code must not get hold of it."""
+        os.close(self._tickets)
+
+    def send(
+        self, kind: int, number: int = 0, payload: bytes = b"", blobs: Sequence[Buffer] = (), hint: int = 0
+    ) -> None:
+        """Send an answer or a notice, which never waits for credit. No progress can follow it."""
+        with self._lock:
+            self._running = None
+            self._write(frames.frame(kind, number, payload, blobs, hint))
+
+    def send_log(self, payload: bytes) -> None:
+        self._send_on_credit(frames.LOG, 0, payload)
+
+    def send_progress(self, number: int, payload: bytes) -> None:
+        """It is dropped if that call is over, as when a thread has kept its context."""
+        self._send_on_credit(frames.PROGRESS, number, payload)
+
+    def close_in_fork(self) -> None:
+        """An Action's own fork must not answer in its place."""
+        self._lock = threading.RLock()
+        self._unwritten.clear()
+        self._running = None
+        self._socket.close()
+
+    def _send_on_credit(self, kind: int, number: int, payload: bytes) -> None:
+        # The wait is outside the lock, which an answer needs, and a signal handler may end it by raising.
+        while not self._try_to_send(kind, number, payload):
+            is_ready(self._credits, select.POLLIN, _RECHECK_SECONDS)
+
+    def _try_to_send(self, kind: int, number: int, payload: bytes) -> bool:
+        """A signal handler that raised in here could leave half a frame, or lose credit. So handlers wait."""
+        defers = threading.get_ident() == self._main_thread and not deferral.is_on
+        try:
+            if defers:
+                deferral.is_on = True
+            with self._lock:
+                if kind == frames.PROGRESS and number != self._running:
+                    return True
+                if self._unpaid > frames.WINDOW:
+                    self._collect_credit()
+                if self._unpaid > frames.WINDOW:
+                    return False
+                self._unpaid += len(payload) + frames.OVERHEAD
+                self._write(frames.frame(kind, number, payload))
+                return True
+        finally:
+            if defers:
+                deferral.is_on = False
+                deferral.run_waiting()
+
+    def _collect_credit(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            repaid = len(os.read(self._credits, frames.LARGE))
+            if not repaid:
+                raise BrokenPipeError(errno.EPIPE, "the host has hung up")
+            self._unpaid -= repaid * frames.CREDIT
+
+    def _write(self, parts: list[Buffer]) -> None:
+        unwritten = self._unwritten
+        is_nested = bool(unwritten)  # Then the write that this one interrupted goes on to these parts.
+        unwritten += parts
+        if is_nested:
+            return
+        try:
+            while unwritten:
+                self._socket.sendall(unwritten[0])
+                unwritten.popleft()
+        except BaseException:
+            unwritten.clear()
+            raise

@@ -1,0 +1,45 @@
+"""Seeing a leak before it fails a call. A worker is replaced once it has used half the room that it had.
+
+The room is measured after its first call, which may have loaded much that is meant to stay.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+from time import monotonic
+
+from jido_actors._child import memory
+from jido_actors._child.sweep import worker_processes
+from jido_actors._platform.descriptors import open_descriptors
+
+_HIGHEST_DESCRIPTOR = 2**31 - 1
+
+
+class Headroom:
+    def __init__(self, memory_limit: int | None) -> None:
+        # A new descriptor gets the lowest free number, so a high one is open only if all below it were. Two
+        # are watched, since a file that each call opens and closes again can keep one number free.
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        limit = _HIGHEST_DESCRIPTOR if limit == resource.RLIM_INFINITY else min(limit, _HIGHEST_DESCRIPTOR)
+        halfway = (len(open_descriptors()) + limit) // 2
+        self._marks = select.poll()
+        self._marks.register(halfway, 0)
+        self._marks.register((halfway + limit) // 2, 0)
+        self._all_closed = self._marks.poll(0)
+        self._most_memory = memory_limit and (_memory_in_use(memory_limit) + memory_limit) // 2
+        self._next_look = 0.0
+
+    def is_low(self) -> bool:
+        if self._marks.poll(0) != self._all_closed:
+            return True
+        if self._most_memory is None or monotonic() < self._next_look:
+            return False
+        room = self._most_memory - _memory_in_use(self._most_memory)
+        self._next_look = monotonic() + memory.time_to_fill(room)
+        return room < 0
+
+
+def _memory_in_use(limit: int) -> int:
+    return memory.usage(worker_processes(os.getppid()), set(), limit)

@@ -1,0 +1,84 @@
+"""What a call has started and not finished: threads, tasks, callbacks and processes.
+
+After a success they go on. After a failure they must not, since the caller may undo or repeat the work.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Set
+from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import thread as thread_pools
+from typing import Any
+
+from jido_actors._action.context import Context
+from jido_actors._child.event_loop import EventLoop
+from jido_actors._child.setters import touched
+from jido_actors._child.sweep import worker_processes
+from jido_actors._platform import procfs
+
+_MOST_ZOMBIES = 32  # Children that Actions never waited for. Only the worker's end gets rid of them.
+
+_submitted: set[Future[Any]] = set()  # What the present call gave to any thread pool, until that is done.
+
+
+def watch_thread_pools() -> None:
+    """In the template. A pool's threads say nothing: they may be idle, or be older than the work they do."""
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
+
+    @functools.wraps(submit)
+    def noting_submit(*arguments: Any, **options: Any) -> Future[Any]:
+        future = submit(*arguments, **options)
+        _submitted.add(future)
+        future.add_done_callback(_submitted.discard)
+        return future
+
+    ThreadPoolExecutor.submit = noting_submit  # type: ignore[method-assign]
+
+
+class Leftovers:
+    def __init__(self, loop: EventLoop) -> None:
+        self._loop = loop
+        # What was there before the present call.
+        self._threads: list[threading.Thread] = []
+        self._tasks: Set[object] = frozenset()
+        self._processes: set[int] = set()
+
+    def begin_call(self) -> None:
+        self._threads, self._tasks = threading.enumerate(), self._loop.tasks()
+        _submitted.clear()
+
+    def count_earlier(self) -> int:
+        """How many threads and tasks there were when the call began."""
+        return len(self._threads) + len(self._tasks)
+
+    def exist(self, context: Context | None) -> bool:
+        """Whether the present call has left anything that can still act."""
+        new_threads = set(threading.enumerate()).difference(self._threads)
+        return (
+            any(thread.is_alive() and thread not in thread_pools._threads_queues for thread in new_threads)
+            or not all(future.done() for future in _submitted.copy())
+            or not self._loop.tasks() <= self._tasks
+            or (context is not None and self._loop.has_callbacks_of(context))
+            or self._has_new_process()
+        )
+
+    def accept_processes(self) -> bool:
+        """After a call that started any: let them go on. Returns false if there are too many zombies."""
+        touched.discard("processes")
+        if not procfs.can_find_families():
+            return True
+        self._processes = worker_processes(os.getppid()).keys() - {os.getpid()}
+        return (
+            len(self._processes) <= _MOST_ZOMBIES
+            or sum(map(procfs.is_zombie, self._processes)) <= _MOST_ZOMBIES
+        )
+
+    def _has_new_process(self) -> bool:
+        if not procfs.can_find_families():  # There is no telling whether those that it started have ended.
+            return "processes" in touched
+        earlier = {pid for each in self._processes for pid in procfs.family(each)}
+        new = worker_processes(os.getppid()).keys() - earlier - {os.getpid()}
+        return not all(map(procfs.is_zombie, new))

@@ -1,0 +1,57 @@
+"""Importing `preload` in the template, and noting what its modules hand down to each worker."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import random
+import sys
+from typing import Any
+
+from jido_actors._child.failures import start_failure
+from jido_actors._platform.descriptors import open_descriptors
+from jido_actors._wire.ambient import active_filters
+from jido_actors.errors import JidoError
+
+
+class Preloaded:
+    def __init__(self, names: list[str]) -> None:
+        descriptors, filters = open_descriptors(), active_filters().copy()
+        gc.freeze()  # So that the search for generators sees only what is new.
+        self.failure = _import_all(names)
+        self.descriptors = open_descriptors() - descriptors
+        self.warning_filters = [each for each in active_filters() if each not in filters]
+        self._generators = _find_generators()
+
+    def add(self, names: list[str]) -> None:
+        """Modules of this library that the host has loaded since, so that no worker has to."""
+        if missing := [name for name in names if name not in sys.modules]:
+            _import_all(missing)  # If that fails, the call that needs one will say why.
+            gc.freeze()
+
+    def reseed(self) -> None:
+        """In a new worker, which would otherwise draw the same numbers as every other."""
+        for generator in self._generators:
+            if isinstance(generator, random.Random):
+                generator.seed()
+            elif hasattr(generator, "random_raw"):  # NumPy's source of bits, which each `Generator` has.
+                generator.__init__()
+            else:  # A `RandomState` makes normal numbers in pairs, and may have kept one.
+                generator.set_state({**generator.get_state(legacy=False), "has_gauss": 0})
+
+
+def _import_all(names: list[str]) -> JidoError | None:
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except BaseException as failure:
+            return start_failure(f"preload of {name!r}", failure)
+    return None
+
+
+def _find_generators() -> list[Any]:
+    kinds: tuple[type, ...] = (random.Random,)
+    if numpy := sys.modules.get("numpy.random"):
+        kinds += (numpy.BitGenerator, numpy.RandomState)
+    # Not `isinstance`, which would wake a lazy proxy by asking for its `__class__`.
+    return [each for each in gc.get_objects() if issubclass(type(each), kinds)]

@@ -1,0 +1,84 @@
+"""Noticing that an Action may have changed its process.
+
+To read every setting back takes a hundred system calls, and a whole call takes a few. So the functions that
+change them are wrapped, and only what was touched is looked at. An audit hook would slow down all of an
+Action's code, and most of these functions raise no audit event.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import pkgutil
+import random
+from collections.abc import Callable
+from typing import Any, Literal
+
+Topic = Literal[
+    "credentials", "descriptors", "environment", "limits", "locale", "namespaces", "processes", "random",
+    "scheduling", "signals", "time zone", "timers", "umask", "watchdog",
+]  # fmt: skip
+
+touched: set[Topic] = set()  # Whoever looks after a topic takes it out.
+variables: set[bytes] = set()  # The environment variables that were set or removed.
+
+_OS = "os posix"  # Pickles name the second.
+# The topic, the modules, and their functions.
+_SETTERS: list[tuple[Topic, str, str]] = [
+    ("credentials", _OS, "setuid seteuid setreuid setresuid setgid setegid setregid setresgid"),
+    ("credentials", _OS, "setgroups initgroups"),
+    ("descriptors", _OS, "close closerange dup2"),
+    ("environment", _OS, "putenv unsetenv"),  # `os.environ` calls them too.
+    ("limits", "resource", "setrlimit prlimit"),
+    ("locale", "_locale", "setlocale"),
+    ("locale", "locale", "_setlocale"),
+    ("namespaces", _OS, "chroot setns unshare"),
+    ("processes", _OS, "fork forkpty posix_spawn posix_spawnp system"),
+    ("processes", "subprocess", "_fork_exec"),
+    ("processes", "_posixsubprocess", "fork_exec"),
+    ("random", "random", "seed setstate"),
+    ("scheduling", _OS, "nice setpriority sched_setaffinity sched_setscheduler"),
+    ("signals", "_signal", "signal pthread_sigmask"),
+    ("signals", "signal", "set_wakeup_fd"),
+    ("time zone", "time", "tzset"),
+    ("timers", "signal _signal", "alarm setitimer"),
+    ("umask", _OS, "umask"),
+    ("watchdog", "faulthandler", "dump_traceback_later"),
+]
+
+
+class _Setter:
+    """Not a function, which would turn into a method if a class kept it as an attribute."""
+
+    def __init__(self, place: str, topic: Topic) -> None:
+        function: Callable[..., Any] = pkgutil.resolve_name(place)
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._topic = topic
+        self._place = place
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            result = self._function(*arguments, **options)
+            if self._topic == "environment":
+                variables.add(os.fsencode(arguments[0]))
+            return result
+        finally:
+            touched.add(self._topic)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self._place,)
+
+
+def watch() -> None:
+    """In the template, once."""
+    for topic, modules, names in _SETTERS:
+        homes = [importlib.import_module(module) for module in modules.split()]
+        for name in names.split():
+            if hasattr(homes[0], name):  # Not every system has them all.
+                setter = _Setter(f"{homes[0].__name__}:{name}", topic)
+                for home in homes:
+                    setattr(home, name, setter)
+    # After `from random import seed`, code arrives with a method of the module's hidden generator.
+    vars(random.random.__self__).update(seed=random.seed, setstate=random.setstate)  # type: ignore[attr-defined]

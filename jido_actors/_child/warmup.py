@@ -1,0 +1,42 @@
+"""Making a worker's first call quick. Most of its time goes on imports, and on copying pages of memory."""
+
+from __future__ import annotations
+
+import contextvars
+import importlib
+import importlib.util
+import os
+from importlib.machinery import PathFinder
+from typing import Any
+
+from jido_actors._action.action import Action
+from jido_actors._action.context import Context
+from jido_actors._call.outcomes import encode_outcome
+from jido_actors._call.perform import perform
+
+LULL = 0.003  # A new worker that gets no call for this long has time to spare.
+
+
+def sample(number: int, text: str = "") -> int:
+    return number
+
+
+def warm_template() -> None:
+    """Do the imports and fill the caches that each worker would otherwise need for its first call."""
+
+    def unusual(number: int | str, text: tuple[str, ...] = ()) -> set[int | str]:
+        return {number}
+
+    action = Action(unusual)
+    action.check_output(action.perform({"number": 1}, Context()))
+    importlib.import_module("multiprocessing.popen_fork")
+    make_dummy_call()
+
+
+def make_dummy_call() -> None:
+    """Import a module and call it. A fork then has its own copy of the pages that a real call writes to."""
+    spec: Any = PathFinder.find_spec("warmup", [os.path.dirname(__file__)])
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    action = Action(module.sample, f"sample {os.getpid()}")  # Under a new name, its schema is made anew.
+    outcome = contextvars.copy_context().run(perform, action, {"number": 1}, Context(), False, print)
+    encode_outcome(outcome, [])
