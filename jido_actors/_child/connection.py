@@ -37,7 +37,6 @@ class Connection:
         self._tickets = tickets
         self._ticket = -1  # The last one taken.
         self._credits = credits
-        self._main_thread = threading.get_ident()
         # It guards what follows. It is re-entrant because a finalizer may log in the middle of a write.
         self._lock = threading.RLock()
         self._unwritten: deque[Buffer] = deque()  # The first is being written.
@@ -100,29 +99,21 @@ class Connection:
 
     def _send_on_credit(self, kind: int, number: int, payload: bytes) -> None:
         # The wait is outside the lock, which an answer needs, and a signal handler may end it by raising.
-        while not self._try_to_send(kind, number, payload):
+        while not deferral.call(self._try_to_send, kind, number, payload):
             is_ready(self._credits, select.POLLIN, _RECHECK_SECONDS)
 
     def _try_to_send(self, kind: int, number: int, payload: bytes) -> bool:
         """A signal handler that raised in here could leave half a frame, or lose credit. So handlers wait."""
-        defers = threading.get_ident() == self._main_thread and not deferral.is_on
-        try:
-            if defers:
-                deferral.is_on = True
-            with self._lock:
-                if kind == frames.PROGRESS and number != self._running:
-                    return True
-                if self._unpaid > frames.WINDOW:
-                    self._collect_credit()
-                if self._unpaid > frames.WINDOW:
-                    return False
-                self._unpaid += len(payload) + frames.OVERHEAD
-                self._write(frames.frame(kind, number, payload))
+        with self._lock:
+            if kind == frames.PROGRESS and number != self._running:
                 return True
-        finally:
-            if defers:
-                deferral.is_on = False
-                deferral.run_waiting()
+            if self._unpaid > frames.WINDOW:
+                self._collect_credit()
+            if self._unpaid > frames.WINDOW:
+                return False
+            self._unpaid += len(payload) + frames.OVERHEAD
+            self._write(frames.frame(kind, number, payload))
+            return True
 
     def _collect_credit(self) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -37,7 +37,6 @@ _SETTERS: list[tuple[Topic, str, str]] = [
     ("processes", _OS, "fork forkpty posix_spawn posix_spawnp system"),
     ("processes", "subprocess", "_fork_exec"),
     ("processes", "_posixsubprocess", "fork_exec"),
-    ("random", "random", "seed setstate"),
     ("scheduling", _OS, "nice setpriority sched_setaffinity sched_setscheduler"),
     ("signals", "_signal", "signal pthread_sigmask"),
     ("signals", "signal", "set_wakeup_fd"),
@@ -80,5 +79,19 @@ def watch() -> None:
                 setter = _Setter(f"{homes[0].__name__}:{name}", topic)
                 for home in homes:
                     setattr(home, name, setter)
-    # After `from random import seed`, code arrives with a method of the module's hidden generator.
-    vars(random.random.__self__).update(seed=random.seed, setstate=random.setstate)  # type: ignore[attr-defined]
+    for name in ("seed", "setstate"):
+        _watch_random(name)
+
+
+def _watch_random(name: str) -> None:
+    """`random.seed` is a method of a hidden generator, and code sent by value reaches it by its class."""
+    method, hidden = getattr(random.Random, name), getattr(random, name).__self__
+
+    @functools.wraps(method)
+    def noting(generator: random.Random, *arguments: Any, **options: Any) -> None:
+        method(generator, *arguments, **options)
+        if generator is hidden:
+            touched.add("random")
+
+    setattr(random.Random, name, noting)
+    setattr(random, name, getattr(hidden, name))

@@ -10,9 +10,12 @@ import functools
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _HOSTS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 _native: Any = sys.modules["_signal"]  # The functions of `signal` all end up here.
@@ -62,6 +65,17 @@ class _Deferral:
     def __init__(self) -> None:
         self.is_on = False  # Only the main thread sets it.
         self.waiting: dict[int, Any] = {}  # By signal: the handler that was due.
+
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call a function that no handler may interrupt. Any thread may do so."""
+        if self.is_on or threading.current_thread() is not threading.main_thread():
+            return function(*arguments)
+        try:
+            self.is_on = True
+            return function(*arguments)
+        finally:
+            self.is_on = False
+            self.run_waiting()
 
     def run_waiting(self) -> None:
         if self.waiting:

@@ -236,7 +236,8 @@ class Worker:
             self._failure = self._failure or failures.cannot_follow(failure)
 
     def _emit(self, number: int, value: object) -> None:
-        payload = encode_progress(value, self._is_plain)
+        # The codec would take what a signal handler raises for a fault of the value.
+        payload = deferral.call(encode_progress, value, self._is_plain)
         if len(payload) > self._settings.max_message_size:
             raise failures.too_large("progress", len(payload), self._settings.max_message_size)
         self._connection.send_progress(number, payload)

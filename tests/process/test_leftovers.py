@@ -2,10 +2,21 @@
 
 import asyncio
 import contextlib
+import decimal
+import gc
 import io
+import locale
+import logging
 import os
+import random
+import resource
 import signal
+import socket
+import subprocess
 import sys
+import tempfile
+import time
+import warnings
 
 import numpy
 import pytest
@@ -86,3 +97,131 @@ def test_workers_do_not_share_a_preloaded_random_state():
             for _ in range(2)
         ]
     assert all(first != second for first, second in zip(*draws, strict=True))
+
+
+def set_time_zone():
+    os.environ["TZ"] = "JST-9"
+    time.tzset()
+
+
+def lower(kind, most):
+    resource.setrlimit(kind, (most, resource.getrlimit(kind)[1]))
+
+
+# What an Action does, and how the next one would see it.
+PUT_BACK = {
+    "umask": (lambda: os.umask(0o777), lambda: os.umask(0)),
+    "limit": (lambda: lower(resource.RLIMIT_NOFILE, 5), lambda: resource.getrlimit(resource.RLIMIT_NOFILE)),
+    "handler": (
+        lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        lambda: subprocess.call("exit 3", shell=True),
+    ),
+    "mask": (
+        lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]),
+        lambda: len(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
+    ),
+    "timer": (lambda: signal.setitimer(signal.ITIMER_PROF, 99), lambda: signal.getitimer(signal.ITIMER_PROF)),
+    "locale": (lambda: locale.setlocale(locale.LC_ALL, "C.UTF-8"), lambda: locale.setlocale(locale.LC_ALL)),
+    "decimal": (lambda: setattr(decimal.getcontext(), "prec", 3), lambda: decimal.Decimal(1) / 7),
+    "time zone": (set_time_zone, lambda: time.localtime(0).tm_hour),
+    "tempdir": (lambda: setattr(tempfile, "tempdir", "/gone"), lambda: tempfile.gettempdir()),
+    "seed": (lambda: random.seed(1), lambda: random.random() == random.Random(1).random()),
+    "imported seed": (lambda seed=random.seed: seed(1), lambda: random.random() == random.Random(1).random()),
+    "recursion": (lambda: sys.setrecursionlimit(80), lambda: sys.getrecursionlimit()),
+    "profiler": (lambda: sys.setprofile(lambda *_: None), lambda: sys.getprofile() is None),
+    "warnings": (lambda: warnings.simplefilter("ignore"), lambda: warnings.filters[0][0]),
+    "affinity": (
+        lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
+        lambda: os.sched_getaffinity(0),
+    ),
+    "collector": (lambda: gc.disable(), lambda: gc.isenabled()),
+    "log handlers": (lambda: logging.basicConfig(force=True), lambda: repr(logging.root.handlers)),
+    "socket timeout": (lambda: socket.setdefaulttimeout(0.01), lambda: socket.getdefaulttimeout()),
+    "putenv": (lambda: os.putenv("LEAK", "1"), lambda: subprocess.getoutput("echo $LEAK")),
+    "environ": (lambda: setattr(os, "environ", {"LEAK": "1"}), lambda: os.environ.get("LEAK")),
+    "argv": (lambda: sys.argv.append("x"), lambda: sys.argv),
+}
+FOR_GOOD = {
+    "stdout": (lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 1), lambda: os.fstat(1).st_ino),
+    "closed stderr": (lambda: os.close(2), lambda: os.fstat(2).st_ino),
+    "pending signal": (
+        lambda: (
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]),
+            signal.raise_signal(signal.SIGUSR1),
+        ),
+        lambda: len(signal.sigpending()),
+    ),
+}
+
+
+@pytest.mark.parametrize("setting", PUT_BACK | FOR_GOOD)
+def test_a_changed_process_is_put_back_or_replaced(single, setting):
+    change, look = (PUT_BACK | FOR_GOOD)[setting]
+    worker, before = jido.run(os.getpid), jido.run(look).unwrap()
+    assert jido.run(lambda: len([change()])) == Ok(1)
+    assert jido.run(look) == Ok(before)
+    assert (jido.run(os.getpid) == worker) is (setting in PUT_BACK)
+
+
+def test_what_the_initializer_set_is_what_is_put_back():
+    def prepare():
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        sys.setrecursionlimit(5000)
+        os.umask(0o027)
+        decimal.getcontext().prec = 5
+        warnings.simplefilter("ignore")
+
+    def look_and_change():
+        warnings.warn("ignored", stacklevel=1)
+        seen = int(signal.signal(signal.SIGUSR1, signal.SIG_DFL)), sys.getrecursionlimit(), os.umask(0)
+        digits, decimal.getcontext().prec = decimal.getcontext().prec, 9
+        sys.setrecursionlimit(900)
+        warnings.simplefilter("error")
+        return *seen, digits
+
+    with jido.Supervisor(1, initializer=prepare) as supervisor, supervisor.as_default():
+        assert [jido.run(look_and_change) for _ in range(2)] == [Ok((signal.SIG_IGN, 5000, 0o027, 5))] * 2
+
+
+def test_a_slow_leak_of_descriptors_fails_no_call():
+    def leak():
+        with open(os.devnull):
+            return os.open(os.devnull, os.O_RDONLY)
+
+    with jido.Supervisor(1, initializer=lambda: lower(resource.RLIMIT_NOFILE, 64)) as supervisor:
+        assert all(jido.run(leak, supervisor=supervisor) for _ in range(200))
+
+
+def test_a_slow_leak_of_memory_fails_no_call():
+    def leak():
+        vars(sys).setdefault("leaked", []).append(b"x" * (4 << 20))
+        return os.getpid()
+
+    with jido.Supervisor(1, memory_limit=128 << 20) as supervisor:
+        workers = {jido.run(leak, supervisor=supervisor).unwrap() for _ in range(80)}
+    assert 1 < len(workers) < 20
+
+
+def test_an_actions_own_alarm_never_cuts_a_frame_short(single):
+    def emit_until_the_alarm(context: jido.Context):
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.005)
+            while True:
+                context.emit(bytes(3_000_000))
+        except ZeroDivisionError:
+            return "late"
+
+    assert [jido.run(emit_until_the_alarm, timeout=10) for _ in range(20)] == [Ok("late")] * 20
+
+
+def test_workers_do_not_share_the_generators_of_a_preloaded_module(tmp_path, monkeypatch):
+    (tmp_path / "dice.py").write_text(
+        "import random, numpy.random as np\n"
+        "held = [random.Random(1), np.default_rng(1), np.RandomState(1)]\n"
+        "def roll():\n    return [each.random() for each in held]"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with jido.Supervisor(preload=["dice"], max_calls_per_worker=1) as supervisor:
+        rolls = [jido.run("dice:roll", supervisor=supervisor).unwrap() for _ in range(2)]
+    assert all(first != second for first, second in zip(*rolls, strict=True))

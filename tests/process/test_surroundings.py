@@ -1,3 +1,4 @@
+import decimal
 import functools
 import logging
 import multiprocessing
@@ -6,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -16,7 +18,7 @@ from jido_actors import Context, Ok, errors
 from jido_actors._exec import audience
 from tests.plugins import add, double
 from tests.process.misdeeds import pid
-from tests.support import eventually, pause
+from tests.support import eventually, pause, run_script
 
 log = logging.getLogger("app.tools")
 
@@ -221,3 +223,80 @@ def test_a_thread_that_outlives_its_call_can_log_but_not_emit(single, caplog, ga
     gate.arrival().release()
     eventually(lambda: "late" in caplog.messages)
     assert jido.run(pid) == worker
+
+
+def test_each_call_has_the_hosts_umask_and_decimal_context(single):
+    def look():
+        return os.umask(0), decimal.Decimal(2) / 3, decimal.getcontext().traps[decimal.DivisionByZero]
+
+    assert jido.run(look)
+    usual = os.umask(0o057)
+    try:
+        with decimal.localcontext(prec=3, rounding=decimal.ROUND_DOWN) as context:
+            assert jido.run(look) == Ok((0o057, decimal.Decimal("0.666"), True))
+            context.traps[decimal.DivisionByZero] = False
+            assert jido.run(look).unwrap()[2] is False
+    finally:
+        os.umask(usual)
+    assert jido.run(look) == Ok((usual, decimal.Decimal(2) / 3, True))
+
+
+def test_each_call_has_the_hosts_warning_filters(single):
+    class Odd(UserWarning): ...
+
+    def warn(text):
+        warnings.warn(text, Odd, stacklevel=1)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert jido.run(warn, {"text": "bad"})
+        warnings.filterwarnings("error", "bad", Odd)
+        assert [bool(jido.run(warn, {"text": text})) for text in ["bad", "fine"]] == [False, True]
+
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+
+
+@as_root
+def test_each_call_runs_as_the_hosts_user(tmp_path):
+    source = """
+        import os, jido_actors as jido
+
+        def ids():
+            return os.getresuid(), os.getresgid(), os.getgroups()
+
+        def check():
+            assert jido.run(ids) == jido.Ok(ids())
+
+        with jido.Supervisor(1) as supervisor, supervisor.as_default():
+            check()
+            for change in [lambda: os.seteuid(65534), lambda: os.setuid(65534)]:
+                assert jido.run(change)
+                check()
+            os.setgroups([7, 8])
+            os.setegid(65533)
+            os.seteuid(65534)
+            check()
+            os.seteuid(0)
+            check()
+            os.setgid(65533)
+            os.setuid(65534)
+            check()
+    """
+    run_script(tmp_path, source)
+
+
+@as_root
+def test_a_user_that_the_initializer_chose_stays():
+    with jido.Supervisor(1, initializer=lambda: os.seteuid(65534)) as supervisor, supervisor.as_default():
+        assert [jido.run(os.geteuid) for _ in range(2)] == [Ok(65534)] * 2
+
+
+@as_root
+def test_a_worker_that_cannot_follow_the_host_runs_nothing(tmp_path):
+    (tmp_path / "demoted.py").write_text("import os\nos.setuid(65534)")
+    source = """
+        import os, jido_actors as jido
+        print(jido.run(os.getuid, supervisor=jido.Supervisor(preload=["demoted"])).error.message)
+    """
+    assert "cannot take on the host's settings" in run_script(tmp_path, source)

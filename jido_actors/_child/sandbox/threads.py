@@ -1,8 +1,7 @@
 """Keeping a worker to one thread until it is confined, since Landlock and seccomp confine only their caller.
 
-A library such as OpenTelemetry starts its thread anew after each fork, from a hook. So a worker holds back
-the `fork_hooks` of preloaded modules until it is confined, and their threads are born inside the sandbox. If a
-thread or a process is there all the same, the worker runs nothing.
+A worker holds back the `fork_hooks` of preloaded modules until it is confined, so their threads are born
+inside the sandbox. If a thread or a process is there all the same, the worker runs nothing.
 
 The template's own threads are no danger: a fork copies only the thread that makes it.
 """

@@ -1,0 +1,92 @@
+"""Nothing that a failed Action started may act once its error has returned."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import socket
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import jido_actors as jido
+from jido_actors import Ok
+from tests.process.misdeeds import pid
+from tests.support import PATIENCE, is_alive
+
+LONG = 10 * PATIENCE
+kept = []
+
+
+@functools.cache
+def warm_pool():
+    pool = ThreadPoolExecutor(1)
+    pool.submit(int).result()
+    return pool
+
+
+def watch_a_socket(loop):
+    kept.extend(socket.socketpair())
+    loop.add_reader(kept[-1], print)
+
+
+def keep_calling(loop):
+    loop.call_soon(keep_calling, loop)
+
+
+UNFINISHED = {
+    "task": lambda loop: kept.append(loop.create_task(asyncio.Event().wait())),
+    "timer": lambda loop: loop.call_later(LONG, print),
+    "callback": keep_calling,
+    "reader": watch_a_socket,
+    "thread": lambda _: threading.Thread(target=time.sleep, args=[LONG]).start(),
+    "executor": lambda loop: loop.run_in_executor(None, time.sleep, LONG),
+    "warm pool": lambda _: warm_pool().submit(time.sleep, LONG),
+    "child": lambda _: kept.append(subprocess.Popen(["sleep", str(LONG)])),
+    "orphan": lambda _: os.system(f"sleep {LONG} &"),
+}
+
+
+async def leave(kind, fails):
+    UNFINISHED[kind](asyncio.get_running_loop())
+    if fails:
+        raise ValueError("declined")
+
+
+async def fail_tidily():
+    await asyncio.to_thread(int)
+    await asyncio.wait_for(asyncio.gather(asyncio.sleep(0), asyncio.sleep(0.001)), LONG)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.sleep(LONG), 0.001)
+    subprocess.run(["true"], check=True)
+    thread = threading.Thread(target=int)
+    thread.start()
+    thread.join()
+    raise ValueError("declined")
+
+
+@pytest.mark.parametrize("kind", UNFINISHED)
+def test_a_failure_that_leaves_work_running_returns_once_its_worker_is_dead(single, kind):
+    worker = jido.run(lambda: warm_pool() and os.getpid()).unwrap()
+    error = jido.run(leave, {"kind": kind, "fails": True}).error
+    assert not is_alive(worker)
+    assert error.raised(ValueError)
+    assert jido.run(pid)
+    assert single.stats().crashed == 0
+
+
+@pytest.mark.parametrize("kind", UNFINISHED)
+def test_what_a_success_left_is_not_held_against_a_later_failure(single, kind):
+    worker = jido.run(pid)
+    assert jido.run(leave, {"kind": kind, "fails": False}) == Ok(None)
+    assert jido.run(fail_tidily).error.raised(ValueError)
+    assert jido.run(pid) == worker
+
+
+def test_a_result_that_cannot_cross_is_such_a_failure(single):
+    worker = jido.run(pid).unwrap()
+    assert not jido.run(lambda: UNFINISHED["thread"](None) or threading.Lock())
+    assert not is_alive(worker)
