@@ -239,7 +239,8 @@ def test_a_childs_end_does_not_fail_a_shells_next_fork(supervise):
         return shell.returncode
 
     handle = jido.run_async(run_shell, reply_to=(mailbox := queue.Queue()))
-    template, shell, cue = mailbox.get(timeout=PATIENCE).value
+    reaper, shell, cue = mailbox.get(timeout=PATIENCE).value
+    template = psutil.Process(reaper).ppid()
     os.kill(template, signal.SIGSTOP)
     try:
         eventually(lambda: psutil.Process(template).status() == psutil.STATUS_STOPPED)
@@ -404,7 +405,9 @@ def test_signals_work_within_the_sandbox(sandboxed):
         shell.wait()
         os.kill(orphan, 0)
         os.killpg(shell.pid, signal.SIGTERM)
-        ends = [direct.wait(), os.waitstatus_to_exitcode(os.waitpid(orphan, 0)[1])]
+        while attempt(os.kill, orphan, 0) == "allowed":  # Until it has been reaped.
+            os.sched_yield()
+        ends = [direct.wait()]
         ends.append(subprocess.call(["timeout", "0.01", "sleep", "600"]))
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGUSR2])
         waiter = threading.Thread(target=signal.sigwait, args=[[signal.SIGUSR1]])
@@ -415,7 +418,7 @@ def test_signals_work_within_the_sandbox(sandboxed):
         gone = [attempt(os.kill, orphan, 0), attempt(os.killpg, shell.pid, 0)]
         return ends, gone, signal.SIGUSR2 in signal.sigpending()
 
-    assert jido.run(family) == jido.Ok(([-signal.SIGKILL, -signal.SIGTERM, 124], ["ESRCH", "ESRCH"], True))
+    assert jido.run(family) == jido.Ok(([-signal.SIGKILL, 124], ["ESRCH", "ESRCH"], True))
 
 
 def test_another_process_can_be_neither_inspected_nor_hindered(sandboxed, bystander):
