@@ -280,9 +280,9 @@ class Template:
 
 def _other_threads() -> list[str]:
     """Those that a fork lacks. Asked just after one, this leaves out OpenBLAS's, which stop for a fork."""
-    names = {thread.native_id: thread.name for thread in threading.enumerate()}
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    names = {thread.native_id: thread.name for thread in others}
     with contextlib.suppress(OSError):
-        for thread in set(map(int, os.listdir("/proc/self/task"))) - names.keys():
+        for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid(), *names}:
             names[thread] = os.fsdecode(procfs.read_proc(f"self/task/{thread}/comm").strip())
-    del names[threading.main_thread().native_id]
     return sorted(filter(None, names.values()))

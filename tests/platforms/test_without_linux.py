@@ -161,8 +161,8 @@ def test_a_worker_holds_only_its_own_descriptors_however_high_the_limit(tmp_path
             print(jido.run(held))
             supervisor.stop()
     """
-    # Three streams, `sys.stdin`'s own, the socket, the tickets and the preloaded module's.
-    assert run_script(tmp_path, PRELUDE + script, env=without(*lacking)) == "Ok(7)\n"
+    # Three streams, `sys.stdin`'s own, the socket, the ticket, credit and tracker pipes, and the module's.
+    assert run_script(tmp_path, PRELUDE + script, env=without(*lacking)) == "Ok(9)\n"
 
 
 @pytest.mark.parametrize(

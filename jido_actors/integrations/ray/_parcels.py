@@ -25,8 +25,7 @@ class ParcelWriter:
         ambient = None
         if parcel.ambient is not self._ambient:
             self._ambient = parcel.ambient
-            # The driver's directory and environment, with any secret in it, stay on the driver's machine.
-            ambient = tuple(parcel.ambient._replace(directory="", environment={}))
+            ambient = tuple(parcel.ambient.for_another_machine())
         name, message, blobs, needs, _, size, kind, is_batch, deadline, *limits = parcel
         left = None if deadline is None else deadline - monotonic()
         fields = name, message, list(map(bytes, blobs)), _ids(needs), ambient, size, kind, is_batch, left
@@ -60,7 +59,7 @@ class ParcelReader:
             del self._definitions[id]
         self._define(new)
         if ambient is not None:
-            self._ambient = self._merged(Ambient(*ambient))
+            self._ambient = Ambient(*ambient).on_this_machine(self._here)
         deadline = None if left is None else monotonic() + left
         return Parcel(
             name, message, blobs, self._find(needs), self._ambient, size, kind, is_batch, deadline, *limits
@@ -70,12 +69,6 @@ class ParcelReader:
         packed, needs, new = plain
         self._define(new)
         return Initializer(Packed(*packed), self._find(needs), ())
-
-    def _merged(self, driver: Ambient) -> Ambient:
-        here = self._here
-        # The driver's path comes last: it finds code on a shared disk, and hides nothing installed here.
-        path = [*here.path, *(entry for entry in driver.path if entry not in here.path)]
-        return driver._replace(directory=here.directory, environment=here.environment, path=path)
 
     def _define(self, new: list[Plain]) -> None:
         for id, packed, needs in new:
