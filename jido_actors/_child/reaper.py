@@ -3,72 +3,115 @@
 The worker cannot do that for itself: waiting for any child would steal the exit statuses that an Action is
 waiting for. Nor can the template, which could not tell whose orphan a process is.
 
-A reaper sends its template `[SPAWNED, pid]` and later `[EXITED, code]`, or only `[REFUSED, text]`.
+A reaper has one worker at a time. It can then start another, which saves a fork when one is replaced.
+
+template to reaper    SPAWN folder           with the worker's descriptors; the folder is a sandbox's
+reaper to template    SPAWNED pid            with a pidfd, if the system has them
+                      REFUSED text
+                      EXITED code is_clean   if it is not clean, a process may be left, and the reaper exits
 """
 
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
 import os
 import signal
 import socket
+import traceback
 from collections.abc import Callable
+from typing import NamedTuple, NoReturn
 
 from jido_actors._child.fork_hooks import fork_hooks
 from jido_actors._child.loop import Loop, leave
 from jido_actors._child.shared_memory import Tracker
 from jido_actors._child.sweep import sweep
 from jido_actors._platform import prctl, processes
-from jido_actors._platform.descriptors import close_all_but
 from jido_actors._wire import control
 
-_FORKING = multiprocessing.get_context("fork")  # So that libraries know a worker for a child process.
+
+class Descriptors(NamedTuple):
+    """Those that come with SPAWN."""
+
+    connection: int
+    tickets: int
+    credits: int
+    stdout: int
+    stderr: int
+
+    @classmethod
+    def of(cls, received: list[int]) -> Descriptors:
+        if len(received) < len(cls._fields):  # The receiver had no room for them.
+            raise OSError("too many open files")
+        return cls(*received)
+
+
+# What a worker runs. It gets its descriptors, its sandbox's folder, and the pipe to the `Tracker`.
+Work = Callable[[Descriptors, str, int], object]
 
 
 class Reaper:
-    def __init__(self, template: socket.socket, kept: set[int]) -> None:
-        """`kept` are the other descriptors that it holds on to, once the worker has been forked."""
+    def __init__(self, template: socket.socket, work: Work) -> None:
+        fork_hooks.pause()
         self._template = template
-        self._kept = kept
+        self._work = work
         self._can_sweep = prctl.adopt_orphans()  # If not, the worker's process group is all there is to kill.
+        self._loop = Loop()
+        self._loop.watch(template.fileno(), leave)  # While there is a worker, it can only be hanging up.
+        self._loop.watch_children(self._reap)
         self._pid = 0
         self._code: int | None = None  # Set once the worker has been reaped.
 
-    def run(self, work: Callable[[int], object]) -> None:
-        """Fork a worker that calls `work` with the pipe to the `Tracker`, and return when all is dead."""
-        fork_hooks.pause()
-        signal.set_wakeup_fd(-1)  # It is the template's.
+    def serve(self) -> None:
+        """Raises `EOFError` or `ConnectionError` when the template hangs up, once all is dead."""
+        is_clean = True
+        while is_clean:
+            (_, folder), descriptors = control.receive(self._template)
+            try:
+                tracker = self._fork(descriptors, folder)
+            except OSError as failure:
+                control.send(self._template, [control.REFUSED, str(failure)])
+                continue
+            try:
+                self._announce()
+                tracker.start_when_needed()
+                self._loop.run()
+            except (EOFError, ConnectionError):
+                pass  # The worker has ended, or is to be killed.
+            finally:
+                is_clean = self._kill_all(tracker)
+            control.send(self._template, [control.EXITED, self._code, is_clean])
+
+    def _fork(self, descriptors: list[int], folder: str) -> Tracker:
+        with contextlib.ExitStack() as after_fork, contextlib.ExitStack() as undo:
+            for descriptor in descriptors:
+                after_fork.callback(os.close, descriptor)
+            given, tracker = Descriptors.of(descriptors), Tracker(self._loop)
+            after_fork.callback(os.close, tracker.inlet)
+            undo.callback(tracker.close)
+            self._pid, self._code = os.fork(), None
+            if self._pid == 0:
+                self._become_worker(given, folder, tracker.inlet)
+            undo.pop_all()
+        return tracker
+
+    def _become_worker(self, given: Descriptors, folder: str, tracker: int) -> NoReturn:
         try:
-            tracker = Tracker()
-            worker = _FORKING.Process(target=_start, args=(work, tracker.inlet), name="jido-worker")
-            worker.start()
-        except OSError as failure:
-            control.send(self._template, [control.REFUSED, str(failure)])
-            return
-        assert worker.pid is not None
-        self._pid = worker.pid
-        try:
-            close_all_but({0, 1, 2, self._template.fileno(), tracker.outlet, *self._kept})
-            self._announce()
-            self._wait(tracker)
-        except (EOFError, ConnectionError):
-            pass  # The worker has ended, or the template has.
+            prctl.die_with_parent()
+            prctl.die_first()
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            self._work(given, folder, tracker)
+        except BaseException:
+            traceback.print_exc()
         finally:
-            self._kill_all(tracker)
-        control.send(self._template, [control.EXITED, self._code])
+            os._exit(1)
 
     def _announce(self) -> None:
         pidfd = processes.open_process(self._pid)  # Only a parent knows that the id has not been reused.
         control.send(self._template, [control.SPAWNED, self._pid], None if pidfd is None else [pidfd])
-
-    def _wait(self, tracker: Tracker) -> None:
-        loop = Loop()
-        loop.watch(self._template.fileno(), leave)
-        loop.watch_children(self._reap)
-        tracker.start_when_needed(loop)
-        self._reap()  # It may have ended before we listened.
-        loop.run()
+        if pidfd is not None:
+            os.close(pidfd)
 
     def _reap(self) -> None:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -76,19 +119,12 @@ class Reaper:
                 self._code = os.waitstatus_to_exitcode(ended[1])
                 leave()
 
-    def _kill_all(self, tracker: Tracker) -> None:
+    def _kill_all(self, tracker: Tracker) -> bool:
+        """Returns whether nothing is left."""
         if self._code is None:
             with contextlib.suppress(PermissionError):
                 os.kill(self._pid, signal.SIGKILL)  # A new one has no group of its own yet.
         processes.kill_group(self._pid)
-        if self._can_sweep:
-            sweep(spared={tracker.pid})
+        is_swept = not self._can_sweep or sweep(spared={tracker.pid})
         tracker.finish()
-
-
-def _start(work: Callable[[int], object], tracker: int) -> None:
-    prctl.die_with_parent()
-    prctl.die_first()
-    os.setsid()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    work(tracker)
+        return is_swept and self._code is not None and tracker.pid is None

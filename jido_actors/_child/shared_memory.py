@@ -24,34 +24,40 @@ _SEGMENT = "shared_memory"  # The tracker's name for that kind of resource.
 class Tracker:
     """In a reaper. Few workers ever report anything, so the process starts at the first report."""
 
-    def __init__(self) -> None:
-        self.outlet, self.inlet = os.pipe()
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._outlet, self.inlet = os.pipe()
         self.pid: int | None = None
         self._gone: int | None = None  # A pipe that reads as ended once the process has.
 
-    def start_when_needed(self, loop: Loop) -> None:
+    def start_when_needed(self) -> None:
         def on_ready() -> None:
-            loop.unwatch(self.outlet)
+            self._loop.unwatch(self._outlet)
             self._start()
 
-        loop.watch(self.outlet, on_ready)
+        self._loop.watch(self._outlet, on_ready)
 
     def finish(self) -> None:
         """Once the worker and its descendants are dead."""
         self._start()
         if self._gone is not None:
             is_ready(self._gone, select.POLLIN, _PATIENCE)
+        self.close()
+
+    def close(self) -> None:
+        self._loop.unwatch(self._outlet)
+        os.close(self._outlet)
 
     def _start(self) -> None:
-        if self.pid is not None or not is_ready(self.outlet, select.POLLIN) & select.POLLIN:
+        if self.pid is not None or not is_ready(self._outlet, select.POLLIN) & select.POLLIN:
             return
         with contextlib.suppress(OSError):  # There is no process to be had. `finish` tries again.
             gone, alive = os.pipe()
             self.pid = os.fork()
             if self.pid == 0:
                 try:
-                    close_all_but({0, 1, 2, self.outlet, alive})
-                    resource_tracker.main(self.outlet)
+                    close_all_but({0, 1, 2, self._outlet, alive})
+                    resource_tracker.main(self._outlet)
                 finally:
                     os._exit(0)
             os.close(alive)

@@ -27,25 +27,25 @@ def _has_left_session(pid: int, reaper: int) -> bool:
         return False
 
 
-def sweep(spared: Container[int | None] = (), patience: float = 1.0) -> None:
+def sweep(spared: Container[int | None] = (), patience: float = 1.0) -> bool:
     """Kill and reap this process's children, then the orphans that they leave it, until none is left.
 
-    It does not wait for a child that it may not signal, such as `sudo`. For one that is killed but stuck in
-    the kernel, it waits `patience` seconds. It is for a process in which `adopt_orphans` has worked.
+    Returns whether none is. It does not wait for a child that it may not signal, such as `sudo`. For one
+    that is killed but stuck in the kernel, it waits `patience` seconds. It needs `adopt_orphans`.
     """
     until, pause = time.monotonic() + patience, 50e-6
     while True:
         children = [pid for pid in procfs.children(os.getpid()) if pid not in spared]
         killed = [pid for pid in children if _kill(pid)]
-        reaped = [pid for pid in children if reap(pid)]
+        reaped = [pid for pid in children if _reap(pid)]
         if not (killed or reaped) or time.monotonic() >= until:
-            return
+            return not children
         if not reaped:
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def reap(pid: int) -> bool:
+def _reap(pid: int) -> bool:
     """Whether this child has ended. It never waits."""
     try:
         return os.waitpid(pid, os.WNOHANG)[0] != 0

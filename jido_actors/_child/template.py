@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import importlib
+import multiprocessing
 import os
 import signal
 import socket
@@ -13,7 +14,9 @@ import sys
 import threading
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from multiprocessing.process import BaseProcess
+from time import monotonic
+from typing import TYPE_CHECKING, NoReturn
 
 from jido_actors._child import setters, signals, stdio, warmup
 from jido_actors._child.admission import StoppedGroups
@@ -24,9 +27,9 @@ from jido_actors._child.leftovers import watch_thread_pools
 from jido_actors._child.loop import Loop, leave
 from jido_actors._child.memory import Meter
 from jido_actors._child.preload import Preloaded
-from jido_actors._child.reaper import Reaper
+from jido_actors._child.reaper import Descriptors, Reaper
 from jido_actors._child.shared_memory import Segments
-from jido_actors._child.sweep import reap, sweep
+from jido_actors._child.sweep import sweep
 from jido_actors._child.worker import Worker
 from jido_actors._platform import interpreter, prctl, processes, procfs
 from jido_actors._platform.descriptors import close_all_but
@@ -36,37 +39,40 @@ if TYPE_CHECKING:
     from jido_actors._child.sandbox.factory import SandboxFactory, WorkerSandbox
 
 _SWEEP_SECONDS = 0.25  # How long other work may wait while the processes of a killed reaper die.
-
-
-class _Descriptors(NamedTuple):
-    """Those that come with SPAWN."""
-
-    connection: int
-    tickets: int
-    credits: int
-    stdout: int
-    stderr: int
+_IDLE_REAPER_SECONDS = 0.25  # How long a reaper is kept for the worker that may replace its last.
+_FORKING = multiprocessing.get_context("fork")  # So that libraries know a worker for a child process.
 
 
 @dataclass(slots=True)
 class _Child:
-    """A worker with its reaper, from SPAWN until EXITED or REFUSED."""
+    """A worker, from SPAWN until EXITED or REFUSED."""
 
     id: int
-    reaper: int
-    reports: socket.socket  # From the reaper, which kills its worker if this is closed.
     sandbox: WorkerSandbox | None
-    pid: int | None = None  # The worker's, once the reaper has reported it.
+    pid: int | None = None  # Once its reaper has reported it.
     pidfd: int | None = None
     meter: Meter | None = None
+
+
+@dataclass(slots=True, eq=False)
+class _ReaperHandle:
+    """A reaper, from its fork until it has been reaped."""
+
+    process: BaseProcess
+    pid: int
+    connection: socket.socket  # When this is hung up, the reaper kills its worker and exits.
+    modules: int  # How many the template had at the fork.
+    child: _Child | None = None
+    idle_since: float = 0.0
 
 
 class Template:
     def __init__(self, host: socket.socket, reapers_alive: int, scratch_folder: str) -> None:
         self._host = host
         self._reapers_alive = reapers_alive  # Each reaper holds it open, so that the keeper can wait for all.
-        self._children: dict[int, _Child] = {}
-        self._reapers: dict[int, int] = {}  # The worker's id by pid, for each that has not been reaped.
+        self._reapers: list[_ReaperHandle] = []
+        self._busy: dict[int, _ReaperHandle] = {}  # Those that have a `child`, by its id.
+        self._idle: list[_ReaperHandle] = []  # Those that can start another.
         self._loop = Loop()
         self._can_sweep = prctl.adopt_orphans()
         self._settings = settings = control.Settings(**control.receive(host)[0][1])
@@ -114,8 +120,8 @@ class Template:
         try:
             self._loop.run()
         finally:
-            for child in self._children.values():
-                child.reports.close()
+            for reaper in self._reapers:
+                reaper.connection.close()
 
     def _on_orphaned(self, keeper_gone: int) -> None:
         self._loop.unwatch(keeper_gone)
@@ -127,65 +133,81 @@ class Template:
                 self._preloaded.add(modules)
                 self._spawn(worker_id, descriptors)
             case [control.KILL, worker_id], _:
-                if child := self._children.get(worker_id):
-                    self._kill(child)
+                if reaper := self._busy.get(worker_id):
+                    self._kill(reaper)
             case [control.BUSY, worker_id, is_busy], _:
-                if (child := self._children.get(worker_id)) and child.meter is not None:
-                    child.meter.set_busy(is_busy)
+                if (reaper := self._busy.get(worker_id)) and reaper.child and reaper.child.meter:
+                    reaper.child.meter.set_busy(is_busy)
 
     # Starting a worker.
 
     def _spawn(self, worker_id: int, descriptors: list[int]) -> None:
-        with contextlib.ExitStack() as after_fork:
+        sandbox = reaper = None
+        with contextlib.ExitStack() as once_sent:
             for descriptor in descriptors:
-                after_fork.callback(os.close, descriptor)
+                once_sent.callback(os.close, descriptor)
             try:
-                if len(descriptors) < len(_Descriptors._fields):
-                    raise OSError("too many open files")
-                child = self._fork(worker_id, _Descriptors(*descriptors), after_fork)
+                given = Descriptors.of(descriptors)
+                reaper = self._free_reaper()
+                if self._sandboxes is not None:
+                    sandbox = self._sandboxes.create(given.stdout, given.stderr, once_sent)
+                    sandbox.reaper = reaper.pid
+                    given = given._replace(stdout=sandbox.output[0], stderr=sandbox.output[1])
+                control.send(reaper.connection, [control.SPAWN, sandbox.folder if sandbox else ""], [*given])
             except OSError as failure:
-                control.send(self._host, [control.REFUSED, worker_id, str(failure)])
+                if reaper is not None:
+                    self._hang_up(reaper)
+                self._tell_end(_Child(worker_id, sandbox), [control.REFUSED, worker_id, str(failure)])
                 return
-        self._children[worker_id], self._reapers[child.reaper] = child, worker_id
-        self._loop.watch(child.reports.fileno(), functools.partial(self._on_report, child))
+        reaper.child, self._busy[worker_id] = _Child(worker_id, sandbox), reaper
 
-    def _fork(self, worker_id: int, given: _Descriptors, after_fork: contextlib.ExitStack) -> _Child:
-        with contextlib.ExitStack() as undo:
-            ours, theirs = socket.socketpair()
+    def _free_reaper(self) -> _ReaperHandle:
+        while self._idle:
+            reaper = self._idle.pop()
+            if reaper.modules == len(sys.modules) and reaper.process.is_alive():
+                return reaper
+            self._hang_up(reaper)
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as undo:
             undo.enter_context(ours)
-            after_fork.enter_context(theirs)
-            sandbox = None
-            if self._sandboxes is not None:
-                sandbox = self._sandboxes.create(given.stdout, given.stderr, after_fork)
-                undo.callback(sandbox.close, lambda: None)
-            reaper = os.fork()
-            if reaper == 0:
-                try:
-                    work = functools.partial(self._run_worker, given, sandbox)
-                    Reaper(theirs, {self._reapers_alive, *self._preloaded.descriptors}).run(work)
-                finally:
-                    os._exit(0)
+            process = _FORKING.Process(target=self._run_reaper, args=(theirs,), name="jido-worker")
+            process.start()
             undo.pop_all()
-        if sandbox is not None:
-            sandbox.reaper = reaper
-        return _Child(worker_id, reaper, ours, sandbox)
+        assert process.pid is not None
+        reaper = _ReaperHandle(process, process.pid, ours, len(sys.modules))
+        self._reapers.append(reaper)
+        self._loop.watch(ours.fileno(), functools.partial(self._on_report, reaper))
+        return reaper
 
-    def _run_worker(self, given: _Descriptors, sandbox: WorkerSandbox | None, tracker: int) -> NoReturn:
-        """In the new worker."""
+    def _inherited_descriptors(self) -> set[int]:
+        """Those of the template that a worker starts with."""
+        sender = [self._sandboxes.listener_sender.fileno()] if self._sandboxes else []
+        return {0, 1, 2, sys.stdin.fileno(), *self._preloaded.descriptors, *sender}
+
+    def _run_reaper(self, template: socket.socket) -> NoReturn:
+        """In a new reaper."""
+        try:
+            signal.set_wakeup_fd(-1)
+            close_all_but({template.fileno(), self._reapers_alive, *self._inherited_descriptors()})
+            Reaper(template, self._run_worker).serve()
+        finally:
+            os._exit(0)
+
+    def _run_worker(self, given: Descriptors, folder: str, tracker: int) -> NoReturn:
+        """In a new worker."""
         ends = given.connection, given.tickets, given.credits
-        kept = {0, 1, 2, sys.stdin.fileno(), *ends, *self._preloaded.descriptors}
+        kept = {*ends, *self._inherited_descriptors()}
+        stdio.connect(given.stdout, given.stderr)
         segments = confinement = None
-        if sandbox is None:
-            stdio.connect(given.stdout, given.stderr)
+        if self._sandboxes is None:
             close_all_but({*kept, tracker})
             segments = Segments(tracker)
             fork_hooks.release()
         else:
             from jido_actors._child.sandbox.confinement import Confinement
 
-            stdio.connect(*sandbox.output)
-            close_all_but({*kept, sandbox.factory.listener_sender.fileno()})
-            confinement = Confinement(sandbox, self._preloaded.descriptors)
+            close_all_but(kept)
+            confinement = Confinement(self._sandboxes, folder, self._preloaded.descriptors)
         self._preloaded.reseed()
         Worker(
             Connection(*ends),
@@ -197,81 +219,98 @@ class Template:
             confinement=confinement,
         ).serve()
 
-    def _on_report(self, child: _Child) -> None:
+    def _on_report(self, reaper: _ReaperHandle) -> None:
         try:
-            report = control.receive(child.reports)
+            report = control.receive(reaper.connection)
         except (EOFError, ConnectionError):
-            self._on_reaper_lost(child)
+            self._on_reaper_gone(reaper)
             return
+        child = reaper.child
+        assert child is not None
         match report:
             case [control.SPAWNED, pid], descriptors:
                 child.pid, child.pidfd = pid, next(iter(descriptors), None)
                 threads = _other_threads() if self._settings.preload else []
                 control.send(self._host, [control.SPAWNED, child.id, pid, threads], descriptors)
                 if limit := self._settings.memory_limit:
-                    kill = functools.partial(self._kill, child)
-                    child.meter = Meter(pid, child.reaper, limit, self._loop, kill)
+                    kill = functools.partial(self._kill, reaper)
+                    child.meter = Meter(pid, reaper.pid, limit, self._loop, kill)
             case [control.REFUSED, text], _:
-                self._forget(child, [control.REFUSED, child.id, text])
-            case [control.EXITED, code], _:
-                self._report_exit(child, code)
+                self._release(reaper, is_reusable=False)
+                self._tell_end(child, [control.REFUSED, child.id, text])
+            case [control.EXITED, code, is_clean], _:
+                self._release(reaper, is_reusable=is_clean)
+                self._tell_exit(child, code)
 
     # Ending one.
 
-    def _kill(self, child: _Child) -> None:
-        if child.pid is not None:
+    def _kill(self, reaper: _ReaperHandle) -> None:
+        if reaper.child is not None and reaper.child.pid is not None:
             with contextlib.suppress(PermissionError):
-                processes.send_signal(child.pid, child.pidfd, signal.SIGKILL)
+                processes.send_signal(reaper.child.pid, reaper.child.pidfd, signal.SIGKILL)
                 return
-        # It has become a program such as `sudo`. Its reaper kills what it may, and reports without waiting.
+        self._hang_up(reaper)  # It may have become `sudo`. Its reaper kills what it can, and does not wait.
+
+    def _hang_up(self, reaper: _ReaperHandle) -> None:
+        if reaper in self._idle:
+            self._idle.remove(reaper)
         with contextlib.suppress(OSError):
-            child.reports.shutdown(socket.SHUT_WR)
+            reaper.connection.shutdown(socket.SHUT_WR)
+
+    def _release(self, reaper: _ReaperHandle, is_reusable: bool) -> None:
+        def expire() -> None:
+            if reaper in self._idle and reaper.idle_since == now:
+                self._hang_up(reaper)
+
+        assert reaper.child is not None
+        del self._busy[reaper.child.id]
+        reaper.child, reaper.idle_since = None, (now := monotonic())
+        if is_reusable:
+            self._idle.append(reaper)
+            self._loop.call_later(_IDLE_REAPER_SECONDS, expire)
+        else:
+            self._hang_up(reaper)
 
     def _on_child_signal(self) -> None:
-        for reaper in [pid for pid in self._reapers if reap(pid)]:
-            worker_id = self._reapers.pop(reaper)
-            while child := self._children.get(worker_id):  # Its last reports may be unread.
-                child.reports.setblocking(False)
-                try:
-                    self._on_report(child)
-                except BlockingIOError:  # Some fork of its holds the socket open.
-                    self._on_reaper_lost(child)
         self._sweep(patience=0.0)  # What is killed now is reaped at the next signal.
-        for child in self._children.values():
-            if child.meter is not None:
-                child.meter.on_signal()
+        for reaper in self._busy.values():
+            if reaper.child is not None and reaper.child.meter is not None:
+                reaper.child.meter.on_signal()
 
-    def _on_reaper_lost(self, child: _Child) -> None:
-        """It was killed. All that was below it passes to this process."""
-        if self._reapers.pop(child.reaper, None) is not None:
-            os.kill(child.reaper, signal.SIGKILL)
-            os.waitpid(child.reaper, 0)
+    def _on_reaper_gone(self, reaper: _ReaperHandle) -> None:
+        """If it was killed, all that was below it passes to this process."""
+        self._hang_up(reaper)
+        self._loop.unwatch(reaper.connection.fileno())
+        reaper.connection.close()
+        reaper.process.join()  # Its socket closes only as it exits.
+        reaper.process.close()
+        self._reapers.remove(reaper)
+        if (child := reaper.child) is None:
+            return
         if child.pid is not None:
-            self._kill(child)
+            self._kill(reaper)
             processes.kill_group(child.pid)
         self._sweep(_SWEEP_SECONDS)
+        self._release(reaper, is_reusable=False)
         if child.pid is None:
-            self._forget(child, [control.REFUSED, child.id, "its parent process was killed"])
+            self._tell_end(child, [control.REFUSED, child.id, "its parent process was killed"])
         else:
-            self._report_exit(child, None)
+            self._tell_exit(child, None)
 
     def _sweep(self, patience: float) -> None:
         if self._can_sweep:
-            sweep(self._spared | self._reapers.keys(), patience)
+            sweep(self._spared | {reaper.pid for reaper in self._reapers}, patience)
 
-    def _report_exit(self, child: _Child, code: int | None) -> None:
+    def _tell_exit(self, child: _Child, code: int | None) -> None:
         reason = control.MEMORY_LIMIT if child.meter is not None and child.meter.has_killed else None
-        self._forget(child, [control.EXITED, child.id, -signal.SIGKILL if code is None else code, reason])
+        self._tell_end(child, [control.EXITED, child.id, -signal.SIGKILL if code is None else code, reason])
 
-    def _forget(self, child: _Child, last_message: list[object]) -> None:
-        tell_host = functools.partial(control.send, self._host, last_message)
+    def _tell_end(self, child: _Child, message: list[object]) -> None:
+        tell_host = functools.partial(control.send, self._host, message)
         if child.sandbox is None:
             tell_host()
         else:
             child.sandbox.close(then=tell_host)
-        del self._children[child.id]
-        self._loop.unwatch(child.reports.fileno())
-        child.reports.close()
         if child.pidfd is not None:
             os.close(child.pidfd)
         if child.meter is not None:

@@ -13,7 +13,7 @@ from jido_actors._child.failures import cannot_enforce
 from jido_actors._child.fork_hooks import fork_hooks
 from jido_actors._child.sandbox import threads
 from jido_actors._child.sandbox.broker import LARGEST_FILE
-from jido_actors._child.sandbox.factory import WorkerSandbox, lower_limit
+from jido_actors._child.sandbox.factory import SandboxFactory, lower_limit
 from jido_actors._sandbox import files
 from jido_actors._sandbox.packages import Packages
 from jido_actors._sandbox.unconverted import Unconverted
@@ -23,9 +23,9 @@ from jido_actors.errors import JidoError
 
 
 class Confinement:
-    def __init__(self, sandbox: WorkerSandbox, preloaded_descriptors: set[int]) -> None:
-        self._factory = factory = sandbox.factory
-        self._folder = sandbox.folder
+    def __init__(self, factory: SandboxFactory, folder: str, preloaded_descriptors: set[int]) -> None:
+        self._factory = factory
+        self._folder = folder
         self._hosts_directory = ""
         self.failure: JidoError | None = None  # Why this worker must run nothing.
         try:

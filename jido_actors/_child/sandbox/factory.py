@@ -72,7 +72,7 @@ class WorkerSandbox:
     ) -> None:
         self.factory = factory
         self.folder = folder
-        self.reaper = 0  # The pid of the worker's parent, once that has been forked.
+        self.reaper = 0  # The pid of the worker's parent, once that has been chosen.
         self.broker: Broker | None = None
         sinks = [stdout] if os.path.sameopenfile(stdout, stderr) else [stdout, stderr]
         self._relays = [Relay(sink, factory.loop, after_fork) for sink in sinks]
