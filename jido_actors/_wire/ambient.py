@@ -1,7 +1,7 @@
 """The host's settings that a call inherits, and how to see quickly that none has changed.
 
 The host looks before every call, so two private attributes of the standard library are read here. The public
-ways, `dict(os.environ)` and a walk over all loggers, together take about as long as a whole call.
+ways, `dict(os.environ)` and a walk over all loggers, take longer the more variables and loggers there are.
 """
 
 from __future__ import annotations

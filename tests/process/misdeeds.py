@@ -52,12 +52,16 @@ def breed(path, then=""):
     child.wait()
 
 
-def own_socket():
-    """The descriptor of the worker's socket to the host."""
+def worker_object():
     frame = sys._getframe()
     while not hasattr(frame.f_locals.get("self"), "_leftovers"):
         frame = frame.f_back
-    return frame.f_locals["self"]._connection._socket.fileno()
+    return frame.f_locals["self"]
+
+
+def own_socket():
+    """The descriptor of the worker's socket to the host."""
+    return worker_object()._connection._socket.fileno()
 
 
 def at_point(point, act):

@@ -6,6 +6,7 @@ import functools
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,8 @@ import pytest
 
 import jido_actors as jido
 from jido_actors import Ok
-from tests.process.misdeeds import pid
+from jido_actors.flow import Flow, Map
+from tests.process.misdeeds import pid, worker_object
 from tests.support import PATIENCE, is_alive
 
 LONG = 10 * PATIENCE
@@ -90,3 +92,18 @@ def test_a_result_that_cannot_cross_is_such_a_failure(single):
     worker = jido.run(pid).unwrap()
     assert not jido.run(lambda: UNFINISHED["thread"](None) or threading.Lock())
     assert not is_alive(worker)
+
+
+def test_a_failure_marks_its_group_as_stopped_in_every_worker():
+    def is_stopped(group):
+        return group in worker_object()._stopped_groups
+
+    def fail():
+        frame = sys._getframe()
+        while not hasattr(frame.f_locals.get("call"), "stops_group"):
+            frame = frame.f_back
+        return jido.Err(jido.errors.ActionExecutionError("declined", {"group": frame.f_locals["call"].group}))
+
+    with jido.Supervisor(max_calls_per_worker=1) as supervisor, supervisor.as_default():
+        group = jido.run(Flow("each", [Map("items", fail, over=[1])], output={})).error.details["group"]
+        assert [jido.run(is_stopped, {"group": each}) for each in (group, group + 1)] == [Ok(True), Ok(False)]
