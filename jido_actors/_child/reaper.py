@@ -14,12 +14,13 @@ reaper to template    SPAWNED pid            with a pidfd, if the system has the
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import os
 import signal
 import socket
 import traceback
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from jido_actors._child.fork_hooks import fork_hooks
 from jido_actors._child.loop import Loop, leave
@@ -101,7 +102,11 @@ class Reaper:
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            self._work(given, folder, tracker)
+            # So that libraries know it for a child process. `start` would fork, and expect to reap it.
+            process: Any = multiprocessing.get_context("fork").Process(
+                target=self._work, args=(given, folder, tracker), name="jido-worker"
+            )
+            process._bootstrap()
         except BaseException:
             traceback.print_exc()
         finally:

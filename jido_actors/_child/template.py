@@ -6,15 +6,14 @@ import contextlib
 import functools
 import gc
 import importlib
-import multiprocessing
 import os
+import select
 import signal
 import socket
 import sys
 import threading
 import warnings
 from dataclasses import dataclass
-from multiprocessing.process import BaseProcess
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
@@ -24,7 +23,7 @@ from jido_actors._child.connection import Connection
 from jido_actors._child.failures import start_failure
 from jido_actors._child.fork_hooks import fork_hooks
 from jido_actors._child.leftovers import watch_thread_pools
-from jido_actors._child.loop import Loop, leave
+from jido_actors._child.loop import Loop, is_ready, leave
 from jido_actors._child.memory import Meter
 from jido_actors._child.preload import Preloaded
 from jido_actors._child.reaper import Descriptors, Reaper
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
 
 _SWEEP_SECONDS = 0.25  # How long other work may wait while the processes of a killed reaper die.
 _IDLE_REAPER_SECONDS = 0.25  # How long a reaper is kept for the worker that may replace its last.
-_FORKING = multiprocessing.get_context("fork")  # So that libraries know a worker for a child process.
 
 
 @dataclass(slots=True)
@@ -58,7 +56,6 @@ class _Child:
 class _ReaperHandle:
     """A reaper, from its fork until it has been reaped."""
 
-    process: BaseProcess
     pid: int
     connection: socket.socket  # When this is hung up, the reaper kills its worker and exits.
     modules: int  # How many the template had at the fork.
@@ -164,17 +161,16 @@ class Template:
     def _free_reaper(self) -> _ReaperHandle:
         while self._idle:
             reaper = self._idle.pop()
-            if reaper.modules == len(sys.modules) and reaper.process.is_alive():
+            if reaper.modules == len(sys.modules) and not is_ready(reaper.connection.fileno(), select.POLLIN):
                 return reaper
             self._hang_up(reaper)
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as undo:
             undo.enter_context(ours)
-            process = _FORKING.Process(target=self._run_reaper, args=(theirs,), name="jido-worker")
-            process.start()
+            if (pid := os.fork()) == 0:
+                self._run_reaper(theirs)
             undo.pop_all()
-        assert process.pid is not None
-        reaper = _ReaperHandle(process, process.pid, ours, len(sys.modules))
+        reaper = _ReaperHandle(pid, ours, len(sys.modules))
         self._reapers.append(reaper)
         self._loop.watch(ours.fileno(), functools.partial(self._on_report, reaper))
         return reaper
@@ -282,8 +278,8 @@ class Template:
         self._hang_up(reaper)
         self._loop.unwatch(reaper.connection.fileno())
         reaper.connection.close()
-        reaper.process.join()  # Its socket closes only as it exits.
-        reaper.process.close()
+        with contextlib.suppress(ChildProcessError):  # A preloaded module's thread may have reaped it.
+            os.waitpid(reaper.pid, 0)  # Its socket closes only as it exits.
         self._reapers.remove(reaper)
         if (child := reaper.child) is None:
             return

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import importlib
 import importlib.util
 import os
 from importlib.machinery import PathFinder
@@ -29,7 +28,6 @@ def warm_template() -> None:
 
     action = Action(unusual)
     action.check_output(action.perform({"number": 1}, Context()))
-    importlib.import_module("multiprocessing.popen_fork")
     make_dummy_call()
 
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from multiprocessing import shared_memory
 
 import psutil
@@ -56,6 +57,18 @@ def test_killing_a_reaper_costs_only_its_workers_call(single, gate):
     assert jido.wait(handle, None).error.details["reason"] == "worker_exit"
     assert not is_alive(worker)
     assert jido.run(family).unwrap()[1:] == above
+
+
+def test_a_worker_knows_itself_for_a_child_process():
+    def look():
+        is_child = multiprocessing.parent_process() is not None
+        return (
+            multiprocessing.current_process().name,
+            is_child,
+            threading.main_thread().native_id - os.getpid(),
+        )
+
+    assert jido.run(look) == Ok(("jido-worker", True, 0))
 
 
 def hold_shared_memory(path):
