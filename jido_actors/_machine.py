@@ -72,8 +72,8 @@ class Batch(Call):
     """Run the Action on each item of the list `input`, one after another, in one worker.
 
     The answer holds the results of a prefix of the inputs, and the others never started. A batch ends early
-    at its first failure, when an item proves slow, or when it is withdrawn. Only the last can leave the
-    prefix empty.
+    at its first failure, when an item proves slow, or when it is withdrawn. Only that, or a failure
+    elsewhere in its `group`, can leave the prefix empty.
     """
 
 
@@ -183,6 +183,10 @@ class Machine:
         """If it `holds_resources`, runs once, however the execution ends, after its calls are dead."""
 
     # The rest may be asked from any thread, in the middle of an event, so they only read.
+
+    def finishes_at_success(self) -> bool:
+        """Whether it would answer an `Ok` with `Finish`, at once and without running user code."""
+        return False
 
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
         return timed_out("the call", seconds, started)

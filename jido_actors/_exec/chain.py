@@ -83,6 +83,9 @@ class Chain(Machine):
         assert self._flow is not None
         return self._through(self._flow.on_timer(timer))
 
+    def finishes_at_success(self) -> bool:
+        return self._flow is None
+
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
         flow, target = self._flow, innermost(self._target)
         if flow is None and isinstance(target, Flow):  # There was no time even to start it.

@@ -252,9 +252,14 @@ class Execution(InlineActor):
         if self._driver is not None:
             return None
         tracker = self.audience.tracker
-        if ended.may_drive and not (tracker is not None and tracker.is_synchronous):
+        if (ended.may_drive or self._only_finishes(ended)) and not (tracker and tracker.is_synchronous):
             return functools.partial(self._drive, Patience.BLOCKED)
         return self._find_driver
+
+    def _only_finishes(self, ended: Ended) -> bool:
+        """Whether even the reactor may drive, since no user code can run. It saves waking a thread."""
+        is_last = self._bell is None and len(self._events) == 1 and self._machine.finishes_at_success()
+        return is_last and self._backend.is_plain_success(ended)
 
     def _post_about(self, event: Emitted | Cut, hear: Callable[..., Sequence[Command]]) -> bool:
         """Returns false if the job has ended."""
@@ -453,7 +458,6 @@ class Execution(InlineActor):
     # Ending.
 
     def _kill_all(self, doomed: tuple[object, ...]) -> None:
-        self._cancel_alarms()
         if not doomed:
             self._on_quiet()
             return
@@ -466,13 +470,6 @@ class Execution(InlineActor):
             verdict = ExecutionCancelledError("the execution is over")
         for job in doomed:
             self._kill(job, verdict)
-
-    def _cancel_alarms(self) -> None:
-        if self._alarm is not None:
-            self._alarm.cancel()
-        if self._timers:
-            for alarm in self._timers.copy().values():
-                alarm.cancel()
 
     def _on_quiet(self) -> None:
         tracker = self.audience.tracker
@@ -523,7 +520,10 @@ class Execution(InlineActor):
             self._announce()
 
     def _announce(self) -> None:
-        self._cancel_alarms()
+        if self._alarm is not None:
+            self._alarm.cancel()
+        for alarm in self._timers.copy().values() if self._timers else ():
+            alarm.cancel()
         self.retire()
         if self._parent is not None:
             self._parent.listener(self._as_ended())

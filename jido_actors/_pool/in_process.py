@@ -88,6 +88,9 @@ class ThreadBackend:
     def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
         return [Err(ended.failure)]  # Only a job that was ended from outside has no outcome.
 
+    def is_plain_success(self, ended: Ended) -> bool:
+        return False
+
     def progress(self, call: Call, payload: bytes) -> object:
         return decode(payload, unknown="plain")
 

@@ -36,7 +36,12 @@ class JobQueue:
 
     def submit(self, job: Job) -> None:
         self.inbox.append(job)
-        self._loop.call_soon(self._admit)
+        try:
+            is_first = self.inbox[0] is job  # Any other job is admitted along with the first.
+        except IndexError:
+            return
+        if is_first:
+            self._loop.call_soon(self._admit)
 
     def kill(self, job: Job, verdict: JidoError) -> None:
         self._loop.call_soon(self.kill_now, job, verdict)
@@ -114,6 +119,7 @@ class JobQueue:
 
     def fail_all(self, error: JidoError) -> None:
         """After an internal error. It does not wait until the workers are dead."""
+        self._loop.call_soon(self._admit)  # The error may have cut one short.
         for job in list(self._live):
             has_started = job not in self.waiting
             self.end(Ended(job, (), error.with_details(), has_started, in_doubt=has_started))
@@ -140,6 +146,8 @@ class JobQueue:
             if ending is not None:
                 self.end(ending)
         self._on_waiting()
+        if self.inbox:
+            self._loop.call_soon(self._admit)
 
     def _arrive(self, job: Job) -> None:
         job.order = self.arrivals = self.arrivals + 1

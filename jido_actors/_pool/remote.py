@@ -18,8 +18,8 @@ from jido_actors._pool.queue import JobQueue
 from jido_actors._wire.ambient import current_ambient
 from jido_actors._wire.code import Definition, Initializer, Packer, PackError, pack_initializer
 from jido_actors._wire.code.packer import TargetError
-from jido_actors._wire.codec import Unknown, decode
-from jido_actors._wire.frames import Buffer
+from jido_actors._wire.codec import Unknown, decode, is_small_and_plain
+from jido_actors._wire.frames import VALUE, Buffer
 from jido_actors._wire.messages import CallMessage
 from jido_actors.errors import ActionInternalError, ConfigurationError, InvalidInputError
 from jido_actors.errors._foreign import explained
@@ -112,6 +112,11 @@ class RemoteBackend:
         if ended.failure is not None:
             outcomes.append(Err(ended.failure))
         return outcomes
+
+    def is_plain_success(self, ended: Ended) -> bool:
+        if len(ended.replies) != 1 or ended.failure is not None or self.options.sandbox is not None:
+            return False
+        return ended.replies[0].kind == VALUE and is_small_and_plain(ended.replies[0].payload)
 
     def progress(self, call: Call, payload: bytes) -> object:
         return decode(payload, unknown=self._unknown_classes(call))

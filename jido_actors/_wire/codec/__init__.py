@@ -2,7 +2,7 @@
 
 from jido_actors._wire.codec._faults import CodecError
 from jido_actors._wire.codec._protocols import Unknown
-from jido_actors._wire.codec._reader import decode
+from jido_actors._wire.codec._reader import decode, is_small_and_plain
 from jido_actors._wire.codec._registry import functions_for, register_type, registrations
 from jido_actors._wire.codec._writer import encode
 
@@ -12,6 +12,7 @@ __all__ = [
     "decode",
     "encode",
     "functions_for",
+    "is_small_and_plain",
     "register_type",
     "registrations",
 ]

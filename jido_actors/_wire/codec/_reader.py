@@ -23,6 +23,7 @@ from jido_actors._wire.codec._protocols import Unknown
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _LONG_INTEGER_BYTES = 64
+_SMALL_BYTES = 4096
 
 
 def decode(data: bytes | memoryview, blobs: Sequence[io.BytesIO] = (), *, unknown: Unknown = "error") -> Any:
@@ -38,6 +39,11 @@ def decode(data: bytes | memoryview, blobs: Sequence[io.BytesIO] = (), *, unknow
         return Reader(blobs, unknown).read(data)
     except Exception as error:
         raise as_codec_error(error) from error.__cause__
+
+
+def is_small_and_plain(data: bytes) -> bool:
+    """Whether `decode` takes only a moment, and builds nothing but msgpack's own types."""
+    return 0 < len(data) <= _SMALL_BYTES and data[0] != PROGRAM
 
 
 def as_codec_error(error: Exception) -> CodecError:
