@@ -47,7 +47,7 @@ class Audience:
 
     def hear(self, command: Open | Close | Mark | Report | Post, size: int) -> None:
         """`size` is that of the reply or progress that led to the command, and so about what it holds."""
-        if isinstance(command, Report | Post):
+        if isinstance(command, (Report, Post)):
             message = Progress(self.ref, command.value) if isinstance(command, Report) else command.message
             if self.mailbox is not None:
                 self.mailbox.put(message)

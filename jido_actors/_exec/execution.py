@@ -100,7 +100,7 @@ class Execution(InlineActor):
     def __init__(
         self, machine: Machine, supervisor: BaseSupervisor, trace: Trace, audience: Audience
     ) -> None:
-        super().__init__()
+        InlineActor.__init__(self)
         self.trace = trace
         self.audience = audience
         self._machine = machine
@@ -174,7 +174,7 @@ class Execution(InlineActor):
 
     def on_receive(self, message: Cause | Watch) -> tuple[object, ...] | None:
         """If this message is the one that ends the execution, returns the jobs to kill."""
-        if isinstance(message, Watch | Cancel) and message.sender is not self.owner:
+        if isinstance(message, (Watch, Cancel)) and message.sender is not self.owner:
             assert self.owner is not None
             raise self.owner.refusal()
         if isinstance(message, Watch):
@@ -208,7 +208,9 @@ class Execution(InlineActor):
 
     def _on_job_event(self, event: JobEvent) -> None:
         if type(event) is Ended:
-            self._on_job_end(event)
+            follow_up = self._note_end(event if event.failure is None else self._judged(event, event.failure))
+            if follow_up is not None:
+                follow_up()
         elif type(event) is Emitted:
             self._has_progress = True
             if self._parent is not None:
@@ -222,18 +224,16 @@ class Execution(InlineActor):
             seconds = self._parent.call.timeout or 0.0
             self._limit_to(event.at + seconds, functools.partial(self.tell, Expire(seconds)))
 
-    def _on_job_end(self, ended: Ended) -> None:
-        failure = ended.failure
-        if failure is not None and ended.job in self._jobs:
+    def _judged(self, ended: Ended, failure: JidoError) -> Ended:
+        """The same event, with all that this execution knows of its failure."""
+        if ended.job in self._jobs:
             if failure.details.get("reason") == STOPPED:
                 self.abort(failure)
             elif isinstance(failure, ActionTimeoutError) and not isinstance(ended.job, Execution):
                 self._supervisor._count_timeout()
                 failure = failure if ended.has_started else failure.with_details(started=False)
-                ended = ended._replace(failure=with_hint(failure, ended.hint))
-        follow_up = self._note_end(ended)
-        if follow_up is not None:
-            follow_up()
+                return ended._replace(failure=with_hint(failure, ended.hint))
+        return ended
 
     @synchronized
     def _note_end(self, ended: Ended) -> Callable[[], object] | None:
@@ -303,10 +303,13 @@ class Execution(InlineActor):
                         if isinstance(command, Call):
                             is_last = command is commands[-1] and steps > 0
                             self._submit(command, patience if is_last else Patience.NONE)
-                        elif isinstance(command, Finish):
-                            self.tell(command)
-                        else:
+                        elif not isinstance(command, Finish):
                             self._carry_out(command)
+                        elif self._finish_at_once(command):
+                            self._announce()
+                            return
+                        else:
+                            self.tell(command)
                 except BaseException as failure:
                     reraise_interruption(failure)
                     self.abort(explained(self._machine.internal_error(), "internal error", failure))
@@ -376,12 +379,12 @@ class Execution(InlineActor):
             job = self._nested(call) if call.whole else self._prepare(call)
         except JidoError as error:
             self._jobs[call] = call  # It never became a job, and ends as one that never started.
-            self._on_job_end(Ended(call, failure=error))
+            self._on_job_event(Ended(call, failure=error))
             return
         self._submitting = job
         may_start, is_alone = self._register(job, call)
         if not may_start:
-            self._on_job_end(Ended(job, failure=self._overdue))
+            self._on_job_event(Ended(job, failure=self._overdue))
         elif isinstance(job, Execution):
             job.launch(call.timeout)
         else:
@@ -428,7 +431,7 @@ class Execution(InlineActor):
         elif isinstance(command, Deadline):
             when = None if command.seconds is None else self._loop.now() + command.seconds
             self._limit_to(when, functools.partial(self._pass_deadline, command.seconds or 0.0))
-        elif not isinstance(command, Call | Finish):
+        elif not isinstance(command, (Call, Finish)):
             self.audience.hear(command, self._size)
 
     def _limit_to(self, when: float | None, then: Callable[[], object]) -> None:
@@ -456,6 +459,16 @@ class Execution(InlineActor):
             self._backend.kill(job, verdict)
 
     # Ending.
+
+    @synchronized
+    def _finish_at_once(self, finish: Finish) -> bool:
+        """Returns false if there is anything to kill, close or flush first."""
+        has_listeners = self.audience.tracker is not None or self._has_logged or self._has_progress
+        if self.state is not RUNNING or self._jobs or has_listeners or self._machine.holds_resources:
+            return False
+        self._cause, self.result = finish, finish.result
+        self.state, self._ender = TRANSITIONS[self.state, states.FINISH], get_ident()
+        return True
 
     def _kill_all(self, doomed: tuple[object, ...]) -> None:
         if not doomed:

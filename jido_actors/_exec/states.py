@@ -27,15 +27,16 @@ class ExecutionInput(Label):
     STOP = enum.auto()
     QUIET = enum.auto()  # No job is left.
     FLUSHED = enum.auto()
+    FINISH = enum.auto()  # The machine has finished, and there is nothing to kill, close or flush.
 
 
 RUNNING, STOPPING, FLUSHING, DONE = ExecutionState
-STOP, QUIET, FLUSHED = ExecutionInput
+STOP, QUIET, FLUSHED, FINISH = ExecutionInput
 
 TRANSITIONS = Table(
     "an execution",
     {
-        RUNNING: {STOP: STOPPING},
+        RUNNING: {STOP: STOPPING, FINISH: DONE},
         STOPPING: {STOP: STOPPING, QUIET: FLUSHING},
         FLUSHING: {STOP: FLUSHING, QUIET: FLUSHING, FLUSHED: DONE},
         DONE: {STOP: DONE, QUIET: DONE, FLUSHED: DONE},

@@ -37,10 +37,9 @@ class InlineActor(pykka.Actor):
     def on_killed(self) -> None:
         """Somebody stopped this actor through its `ActorRef`."""
 
-    @synchronized
     def retire(self) -> None:
         """Stop, with the work done."""
-        self._is_stopped = True
+        self._is_stopped = True  # First, so that a ref which is made meanwhile is seen here or sees this.
         if self._ref is not None:
             self.actor_stopped.set()
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from jido_actors._loop.reactor import Alarm
 from jido_actors._loop.threads import log_warning
+from jido_actors._platform.credentials import current_credentials
 from jido_actors._pool.job import Parcel
 from jido_actors._pool.worker import Worker, Workplace
 from jido_actors._process import deaths
@@ -107,7 +107,7 @@ class Fleet:
     def follow(self, parcel: Parcel) -> None:
         """Note the host's state. A sandbox cannot change its user, so its template is replaced instead."""
         self.ambient = parcel.ambient
-        is_outdated = self._options.sandbox is not None and os.geteuid() != self._credentials
+        is_outdated = self._options.sandbox is not None and current_credentials() != self._credentials
         if is_outdated and self._spawner is not None:
             self._on_spent(self._spawner)
 
@@ -191,7 +191,7 @@ class Fleet:
                 settings = self._options.for_template(self.ambient.directory)
                 environment = None if sandbox is None else sandbox.env
                 self._spawner = Spawner(self._loop, settings, environment, output, self._on_spent)
-                self._credentials = os.geteuid()
+                self._credentials = current_credentials()
                 self.spawners = (*(old for old in self.spawners if not old.gone.is_set()), self._spawner)
             child, process = self._spawner.spawn("worker", output, limits)
         worker = Worker(self._shared, process, self)

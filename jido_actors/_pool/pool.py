@@ -36,7 +36,7 @@ class Pool(RemoteBackend):
         self._is_loan_wanted = False  # A caller would have borrowed a worker. Callers set it, as a hint.
         self._sent_ahead: Worker | None = None  # The one that was last sent several jobs at once.
         self._last_sent = 0.0
-        self._growth_alarm: Alarm | None = None
+        self._alarm: Alarm | None = None
 
     # On any thread.
 
@@ -114,6 +114,8 @@ class Pool(RemoteBackend):
     def _feed(self, worker: Worker, first: Job) -> None:
         jobs = [first]
         if self._may_go_ahead(first):
+            self.queue.is_watched = True  # Its answer is about to wake us, so a burst need not.
+            self._balance_soon()
             room = min(_MOST_AHEAD, worker.shipment.calls_left)
             for job in self.queue.waiting:
                 if job.order > first.order:
@@ -151,11 +153,14 @@ class Pool(RemoteBackend):
             # The queue is moving, and more workers than cores would not move it faster.
             alive = sum(each.process.state in (STARTING, IDLE, LENT, BUSY) for each in fleet.workers)
             wanted = min(wanted, self._cores - alive)
-            if self._growth_alarm is None or self._growth_alarm.callback is None:
-                self._growth_alarm = self._loop.call_at(self._loop.now() + _PATIENCE, self._on_change)
+            self._balance_soon()
         elif len(fleet.starting) == len(fleet.workers):
             wanted = min(wanted, self._cores - len(fleet.starting))  # First see whether any can start.
         fleet.grow(wanted)
+
+    def _balance_soon(self) -> None:
+        if self._alarm is None or self._alarm.callback is None:
+            self._alarm = self._loop.call_at(self._loop.now() + _PATIENCE, self._on_change)
 
     def _close(self) -> None:
         self.queue.close()

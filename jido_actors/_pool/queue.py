@@ -16,7 +16,7 @@ _MOST_TRIES = 5
 
 
 class JobQueue:
-    """`free_places` says how many more jobs could run at once. `on_waiting` is told when jobs are added."""
+    """`free_places` says how many more jobs could run at once. `on_waiting` must lead to an `admit`."""
 
     def __init__(
         self, loop: Loop, max_queued: int, free_places: Callable[[], int], on_waiting: Callable[[], object]
@@ -30,6 +30,7 @@ class JobQueue:
         self.waiting: OrderedDict[Job, None] = OrderedDict()
         self.arrivals = 0  # The `order` of the latest job.
         self.is_closed = False
+        self.is_watched = False  # The reactor has promised to call `admit` soon, so it need not be woken.
         self._live: set[Job] = set()  # Those that have arrived and have not ended.
 
     # On any thread.
@@ -37,11 +38,11 @@ class JobQueue:
     def submit(self, job: Job) -> None:
         self.inbox.append(job)
         try:
-            is_first = self.inbox[0] is job  # Any other job is admitted along with the first.
+            is_announced = self.is_watched or self.inbox[0] is not job  # The first stands for all.
         except IndexError:
             return
-        if is_first:
-            self._loop.call_soon(self._admit)
+        if not is_announced:
+            self._loop.call_soon(self._on_waiting)
 
     def kill(self, job: Job, verdict: JidoError) -> None:
         self._loop.call_soon(self.kill_now, job, verdict)
@@ -56,6 +57,23 @@ class JobQueue:
         return len(self.inbox) + len(self.waiting)
 
     # On the reactor.
+
+    def admit(self) -> None:
+        """Put the submitted jobs in line."""
+        self.is_watched = False
+        for _ in range(len(self.inbox)):
+            job = self.inbox[0]
+            self._arrive(job)
+            ending = self._why_not_to_wait(job)
+            if ending is None and len(self.waiting) >= self._max_queued:
+                ending = self._overloaded(job)
+            if ending is None:
+                self.waiting[job] = None
+            self.inbox.popleft()
+            if ending is not None:
+                self.end(ending)
+        if self.inbox:
+            self._on_waiting()
 
     def first(self, after: int = 0) -> Job | None:
         """The next job for a worker that has started the one whose `order` is `after`. It stays in line."""
@@ -119,35 +137,17 @@ class JobQueue:
 
     def fail_all(self, error: JidoError) -> None:
         """After an internal error. It does not wait until the workers are dead."""
-        self._loop.call_soon(self._admit)  # The error may have cut one short.
+        self._on_waiting()  # The error may have left jobs in the inbox.
         for job in list(self._live):
             has_started = job not in self.waiting
             self.end(Ended(job, (), error.with_details(), has_started, in_doubt=has_started))
 
     def close(self) -> None:
         self.is_closed = True
-        self._admit()
+        self.admit()
         self.fail_waiting(stopped())  # First, so that none takes the place of one that is killed.
         for job in list(self._live):
             self.kill_now(job, stopped())
-
-    def _admit(self) -> None:
-        if not self.inbox:
-            return
-        for _ in range(len(self.inbox)):
-            job = self.inbox[0]
-            self._arrive(job)
-            ending = self._why_not_to_wait(job)
-            if ending is None and len(self.waiting) >= self._max_queued:
-                ending = self._overloaded(job)
-            if ending is None:
-                self.waiting[job] = None
-            self.inbox.popleft()
-            if ending is not None:
-                self.end(ending)
-        self._on_waiting()
-        if self.inbox:
-            self._loop.call_soon(self._admit)
 
     def _arrive(self, job: Job) -> None:
         job.order = self.arrivals = self.arrivals + 1
@@ -171,7 +171,8 @@ class JobQueue:
         return Ended(job, failure=ActionExecutionError("too many calls are waiting for a worker", details))
 
     def _disown(self, job: Job) -> None:
-        self._admit()
+        self.admit()
+        self._on_waiting()
         if not job.order:
             self.end(Ended(job, failure=job.verdict))
 

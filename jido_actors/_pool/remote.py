@@ -55,6 +55,7 @@ class RemoteBackend:
 
     def _on_balance_due(self) -> None:
         self._is_balance_due = False
+        self.queue.admit()
         self._balance()
 
     def _on_internal_error(self, failure: Exception) -> None:
@@ -85,30 +86,33 @@ class RemoteBackend:
             cls = ConfigurationError if isinstance(failure, TargetError) else InvalidInputError
             raise cannot_cross(failure, cls) from failure.__cause__
         message = CallMessage(
-            packed=tuple(packed),
-            may_continue=call.may_continue,
-            execution_id=execution_id,
-            trace_id=trace_id,
-            span_id=None if call.span is None else call.span.id,
-            carrier=carrier,
-            group=call.group,
-            stops_group=call.stops_group,
-            packages=packages,
-            is_checked_by_host=is_checked,
-        )
+            packed[:],
+            call.may_continue,
+            execution_id,
+            trace_id,
+            None if call.span is None else call.span.id,
+            carrier,
+            call.group,
+            call.stops_group,
+            packages,
+            is_checked,
+        )[:]  # `marshal` takes only a plain tuple.
         size, kind, is_batch = len(packed.inputs), hash(packed.name or packed.target), type(call) is Batch
-        limits = request.deadline, limit, request.reports_start
-        parcel = Parcel(name, tuple(message), blobs, needs, current_ambient(), size, kind, is_batch, *limits)
+        deadline, reports_start, ambient = request.deadline, request.reports_start, current_ambient()
+        parcel = Parcel(
+            name, message, blobs, needs, ambient, size, kind, is_batch, deadline, limit, reports_start
+        )
         return Job(parcel, listener, call.may_start)
 
     def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
-        unknown = self._unknown_classes(call)
+        unknown, outcomes = self._unknown_classes(call), []
         read: Callable[..., Outcome] = decode_outcome
         if self.options.sandbox is not None:
             from jido_actors._sandbox.border import let_out
 
             read = functools.partial(let_out, call)
-        outcomes = [read(frame.kind, frame.payload, frame.blobs, unknown) for frame in ended.replies]
+        for kind, _, _, payload, blobs in ended.replies:
+            outcomes.append(read(kind, payload, blobs, unknown))
         if ended.failure is not None:
             outcomes.append(Err(ended.failure))
         return outcomes
@@ -125,7 +129,7 @@ class RemoteBackend:
         """What becomes of a value whose class the host has not loaded."""
         if self.options.sandbox is not None:
             return "refuse"
-        return "plain" if isinstance(call.target, str | Sealed) else "tuple"
+        return "plain" if isinstance(call.target, (str, Sealed)) else "tuple"
 
 
 def _packed(initializer: Callable[[], object] | None) -> Initializer | None:

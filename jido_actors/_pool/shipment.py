@@ -7,6 +7,8 @@ import math
 import os
 from collections.abc import Sequence
 
+from jido_actors._platform.credentials import Credentials, current_credentials
+from jido_actors._platform.umask import current_umask
 from jido_actors._pool.job import Parcel
 from jido_actors._pool.options import Options
 from jido_actors._process.connection import Connection
@@ -25,7 +27,9 @@ class Shipment:
         self._sandbox = options.sandbox
         self._connection = connection
         self._inventory = Inventory()
-        self._ambient: Ambient | None = None  # The one that the worker has.
+        # What the worker has been told.
+        self._ambient: Ambient | None = None
+        self._rights: tuple[Credentials, int | None] | None = None
         self._unused = 1  # No number is used twice, so the worker can tell what was taken back.
         self.due = 1  # The number whose answer comes next.
         self.end = 1  # One past the last number that the worker has taken or may still take.
@@ -36,6 +40,7 @@ class Shipment:
     def set_up(self, initializer: Initializer | None, ambient: Ambient) -> list[Buffer]:
         out: list[Buffer] = []
         blobs: list[Buffer] = []
+        self._rights = current_credentials(), current_umask()
         self._prepare(ambient, initializer.needs if initializer else (), out)
         field = None if initializer is None else initializer.packed.to_field(blobs)
         return out + frames.frame(frames.SET_UP, 0, marshal.dumps(field), blobs)
@@ -45,6 +50,8 @@ class Shipment:
         out: list[Buffer] = []
         if self._inventory.dropped:
             out += frames.frame(frames.FORGET, 0, marshal.dumps(self._inventory.take_dropped()))
+        if (rights := (current_credentials(), current_umask())) != self._rights:
+            self._rights, self._ambient = rights, None
         first = number = self.due = self._unused
         for parcel in parcels:
             if parcel.needs or parcel.ambient is not self._ambient:
@@ -72,7 +79,9 @@ class Shipment:
 
     def _prepare(self, ambient: Ambient, needs: Sequence[Definition], out: list[Buffer]) -> None:
         if ambient is not self._ambient:
-            told = ambient if self._sandbox is None else _without_secrets(ambient, self._sandbox)
+            assert self._rights is not None
+            told = ambient._replace(credentials=self._rights[0], umask=self._rights[1])
+            told = told if self._sandbox is None else _without_secrets(told, self._sandbox)
             out += frames.frame(frames.AMBIENT, 0, marshal.dumps(tuple(told)))
             self._ambient = ambient
         for definition in self._inventory.add(needs):

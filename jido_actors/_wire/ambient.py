@@ -15,8 +15,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jido_actors._platform.credentials import Credentials, current_credentials
-from jido_actors._platform.umask import current_umask
+from jido_actors._platform.credentials import Credentials
 from jido_actors._wire.directory import current_directory
 from jido_actors._wire.registered import SealedType, sealed_types
 
@@ -42,14 +41,15 @@ class Ambient(NamedTuple):
     log_levels: dict[str, int]
     log_floor: int  # What `logging.disable` was given.
     types: tuple[SealedType, ...]
-    credentials: Credentials | None  # `None` only on the way to another machine.
-    umask: int | None  # `None` leaves a worker's as it is.
     warning_filters: list[WarningFilter]
     decimal_settings: DecimalSettings
+    # These are filled in as a call is sent, so one that has waited keeps no rights that the host gave up.
+    credentials: Credentials | None = None
+    umask: int | None = None  # `None` leaves a worker's as it is.
 
     def for_another_machine(self) -> Ambient:
         """Without what means nothing there, or may hold a secret."""
-        return self._replace(directory="", environment={}, credentials=None, umask=None)
+        return self._replace(directory="", environment={})
 
     def on_this_machine(self, here: Ambient) -> Ambient:
         """Complete what came from another machine."""
@@ -58,8 +58,6 @@ class Ambient(NamedTuple):
             environment=here.environment,
             # The sender's path comes last: it finds code on a shared disk, and hides nothing installed here.
             path=[*here.path, *(entry for entry in self.path if entry not in here.path)],
-            credentials=here.credentials,
-            umask=here.umask,
         )
 
 
@@ -88,8 +86,6 @@ def _capture(types: tuple[SealedType, ...], filters: list[Any], context: decimal
         {name: int(level) for name, level in {"root": logging.root.level, **levels}.items()},
         int(logging.root.manager.disable),
         types,
-        current_credentials(),
-        current_umask(),
         [_plain_filter(*each) for each in filters],
         decimal_settings(context),
     )
@@ -136,8 +132,6 @@ class _Snapshot:
             and ambient.environment == _raw_environment
             and (ambient.path == sys.path or ambient.path == _import_path())
             and ambient.directory == current_directory()
-            and ambient.credentials == current_credentials()
-            and ambient.umask == current_umask()
             and self._filters == active_filters()
             and ambient.decimal_settings[0] == _numbers(context)
             and self._context.traps == context.traps

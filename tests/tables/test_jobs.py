@@ -16,7 +16,7 @@ class World:
     def __init__(self, loop, max_queued=100, free_places=0):
         self.loop, self.events, self.killed, self.withdrawn = loop, [], [], []
         self.kill, self.withdraw = self.killed.append, self.withdrawn.append
-        self.queue = JobQueue(loop, max_queued, lambda: free_places, lambda: None)
+        self.queue = JobQueue(loop, max_queued, lambda: free_places, lambda: loop.call_soon(self.queue.admit))
 
     def job(self, may_start=None):
         return Job(None, self.events.append, may_start)

@@ -105,7 +105,7 @@ class Packer:
             field = head.target and head.target.to_field(blobs)
         extras = head.extras and head.extras.to_field(blobs)
         fields = [each.to_field(blobs) for each in inputs]
-        has_caches = isinstance(target, Sealed) or CacheDefinition in map(type, needs)
+        has_caches = isinstance(target, Sealed) or (bool(needs) and CacheDefinition in map(type, needs))
         return PackedCall(head.name, field, extras, fields, call.position, has_caches)
 
     def _head(self, call: Call, target: Any) -> _Head:
@@ -194,7 +194,7 @@ class Packer:
 def _name_of(target: Any) -> tuple[str, str] | str | None:
     if isinstance(target, str):
         return str.__str__(target)
-    if isinstance(target, Action | FunctionType) and has_import_name(target):
+    if isinstance(target, (Action, FunctionType)) and has_import_name(target):
         return target.__module__, target.__qualname__  # type: ignore[union-attr]
     return None
 
