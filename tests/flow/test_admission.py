@@ -1,6 +1,8 @@
 """What a Flow must not start: anything, if a target is bad, and anything new once work has failed."""
 
+import os
 import sys
+import weakref
 
 import pytest
 
@@ -10,6 +12,7 @@ from jido_actors._machine import Batch
 from jido_actors.flow import Case, Choice, Dispatch, Flow, Iterate, Map, Reduce, Step, Subflow, ref
 from tests.flow.actions import echo, fail, only
 from tests.flow.driver import Driver
+from tests.support import eventually
 
 GOOD = "colorsys:rgb_to_hsv"
 RED = {"r": 1, "g": 0, "b": 0}
@@ -119,3 +122,35 @@ def test_if_no_failure_arrives_the_flow_goes_on():
     for _ in range(20):
         driver.answer(at_most=0)
     assert driver.finish() == jido.Ok(list(range(2000)))
+
+
+def enter_in(ledger, line):
+    descriptor = os.open(ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(descriptor, f"{line}\n".encode())
+    os.close(descriptor)
+
+
+def fails_once(ledger, item, failing):
+    enter_in(ledger, item)
+    if item != failing:
+        return item
+    error = errors.ActionExecutionError("this one")
+    # A worker drops the error once it has answered. An entry made here and now would come too soon: the
+    # system may suspend this worker before the item has returned, while the others rightly go on.
+    weakref.finalize(error, enter_in, ledger, "failed")
+    return jido.Err(error)
+
+
+def test_after_an_item_of_a_quick_map_fails_only_those_already_running_go_on(tmp_path):
+    params = {"ledger": ref.input["ledger"], "item": ref.item, "failing": ref.input["failing"]}
+    flow = only(Map("map", fails_once, params, over=range(20_000)))
+    with jido.Supervisor(4) as supervisor:
+        for failing in range(5000, 15_000, 1000):
+            ledger = tmp_path / str(failing)
+            input = {"ledger": str(ledger), "failing": failing}
+            result = jido.run(flow, input, supervisor=supervisor, max_concurrency=4)
+            assert result.error.details["item_index"] == failing
+            eventually(lambda ledger=ledger: "failed" in ledger.read_text())
+            entries = ledger.read_text().split()
+            # Each slot may hold an item, and may be given one more before the host reads the failure.
+            assert len(entries[entries.index("failed") + 1 :]) <= 2 * 4
