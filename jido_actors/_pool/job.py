@@ -94,7 +94,7 @@ class Job:
         self.listener = listener
         self.may_start = may_start  # Asked just before it is sent.
         self.state = QUEUED
-        self.order = 0  # Its place in line, from 1, once it has reached the reactor.
+        self.order = 0  # Its place in line, above 0, once it has reached the reactor.
         self.place: Place | None = None  # Set from when it is sent until it ends or is taken back.
         self.verdict: JidoError | None = None  # Set in KILLING. The first one stands.
         self.is_withdrawn = False

@@ -28,7 +28,7 @@ class JobQueue:
         # A job joins `waiting` before it leaves `inbox`, so a caller who finds both empty overtakes none.
         self.inbox: deque[Job] = deque()
         self.waiting: OrderedDict[Job, None] = OrderedDict()
-        self.arrivals = 0  # The `order` of the latest job.
+        self.arrivals = 0  # The `order` of the latest job. It is even, which leaves a gap for `adopt`.
         self.is_closed = False
         self.is_watched = False  # The reactor has promised to call `admit` soon, so it need not be woken.
         self._live: set[Job] = set()  # Those that have arrived and have not ended.
@@ -63,7 +63,8 @@ class JobQueue:
         self.is_watched = False
         for _ in range(len(self.inbox)):
             job = self.inbox[0]
-            self._arrive(job)
+            job.order = self.arrivals = self.arrivals + 2
+            self._live.add(job)
             ending = self._why_not_to_wait(job)
             if ending is None and len(self.waiting) >= self._max_queued:
                 ending = self._overloaded(job)
@@ -87,10 +88,12 @@ class JobQueue:
                 return job
             self.end(Ended(job, failure=no_longer_wanted()))
 
+    def adopt(self, job: Job, arrivals: int) -> None:
+        """A caller sent it to a borrowed worker when `arrivals` had that value, so later jobs follow it."""
+        job.order = arrivals | 1
+        self._live.add(job)
+
     def sent(self, job: Job, place: Place, reports_start: bool) -> None:
-        """A job that comes straight from a caller, with a borrowed worker, arrives here."""
-        if not job.order:
-            self._arrive(job)
         self.waiting.pop(job, None)
         job.state, job.place = TRANSITIONS[job.state, SEND], place
         if reports_start:
@@ -148,10 +151,6 @@ class JobQueue:
         self.fail_waiting(stopped())  # First, so that none takes the place of one that is killed.
         for job in list(self._live):
             self.kill_now(job, stopped())
-
-    def _arrive(self, job: Job) -> None:
-        job.order = self.arrivals = self.arrivals + 1
-        self._live.add(job)
 
     def _why_not_to_wait(self, job: Job) -> Ended | None:
         if job.state is not QUEUED or job.is_withdrawn:

@@ -78,6 +78,7 @@ class Worker:
 
     def take_over(self, job: Job, since: float, received: Sequence[Frame], fault: Exception | None) -> None:
         """A borrower has sent the job, and could not see it through."""
+        self._queue.adopt(job, self.shipment.last_order)
         self._take_on([job], 1, since)
         self.process.catch_up(received, fault)
         if job.state is KILLING or self._queue.is_closed:
@@ -86,6 +87,7 @@ class Worker:
 
     def take_over_in_doubt(self, job: Job) -> None:
         """Ctrl-C stopped a borrower somewhere, perhaps in the middle of a frame."""
+        self._queue.adopt(job, self.shipment.last_order)
         self._take_on([job], 1, self._loop.now())
         self.shipment.assume_started()
         self._is_deaf = True

@@ -141,6 +141,21 @@ def test_what_a_borrower_has_read_is_not_overtaken_by_what_the_reactor_reads(len
     assert [mailbox.get() for _ in range(100)] == [jido.Progress(handle.ref, n) for n in range(100)]
 
 
+def test_a_call_that_is_queued_while_the_only_worker_is_borrowed_gets_it_next(lent, single, gate):
+    def outlast_the_loan(path, context: jido.Context):
+        pause(path)
+        context.emit("this is no answer, so the borrower hands the worker back")
+
+    borrower = threading.Thread(target=jido.run, args=[outlast_the_loan, {"path": gate.path}])
+    borrower.start()
+    visitor = gate.arrival()
+    handle = jido.run_async(os.getpid)
+    eventually(lambda: single._backend.queue.waiting)
+    visitor.release()
+    borrower.join()
+    assert jido.wait(handle, 10) == Ok(lent)
+
+
 def test_a_lent_worker_that_dies_costs_no_call(lent):
     os.kill(lent, signal.SIGKILL)
     wait_for_exit(lent)

@@ -55,6 +55,17 @@ def test_a_worker_gets_no_job_that_was_made_before_one_it_has_started(world):
     assert (world.queue.first(after=started.order), world.queue.first()) == (later, earlier)
 
 
+def test_a_borrowers_job_goes_ahead_of_those_that_arrived_during_the_loan(world):
+    (earlier,) = world.submit()
+    world.send()
+    borrowed, arrivals = world.job(), world.queue.arrivals
+    (later,) = world.submit()
+    world.queue.adopt(borrowed, arrivals)
+    world.queue.sent(borrowed, world, False)
+    world.queue.put_back([earlier, borrowed])
+    assert world.send(3) == [earlier, borrowed, later]
+
+
 def test_a_queued_job_that_is_killed_ends_at_once(world):
     (job,) = world.submit()
     world.queue.kill_now(job, VERDICT)
