@@ -1,5 +1,6 @@
 """Putting back what an Action did to its process. The baseline is the process as the initializer left it.
 
+Some of what a module sets as it is imported becomes part of the baseline.
 The settings that follow the host instead are in `inherited`.
 """
 
@@ -23,11 +24,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from jido_actors._child import stdio
-from jido_actors._child.setters import Topic, touched
+from jido_actors._child.setters import Topic, set_by_imports, touched
+from jido_actors._child.signals import deferral
 
 _SIGNALS = sorted(map(int, signal.valid_signals()))
 _LIMITS = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+_TIMER_SIGNALS = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
 _native_signal: Any = sys.modules["_signal"]  # `signal.getsignal` spends microseconds on making an enum.
 
 
@@ -76,6 +79,8 @@ def _identity(descriptor: int) -> tuple[int, int] | None:
 
 # In the order in which they are put back: a timer must be off before its signal loses its handler.
 _WATCHED: list[tuple[Topic, _Setting]] = [
+    ("recursion", _Setting(sys.getrecursionlimit, sys.setrecursionlimit)),
+    ("sockets", _Setting(socket.getdefaulttimeout, socket.setdefaulttimeout)),
     ("timers", _each(_read_timer, _write_timer, _TIMERS)),
     ("signals", _each(lambda number: _native_signal.getsignal(number), signal.signal, _SIGNALS)),
     ("signals", _Setting(_read_wakeup_descriptor, lambda descriptor: signal.set_wakeup_fd(descriptor))),
@@ -107,17 +112,15 @@ if hasattr(os, "sched_getaffinity"):
 
 
 class _Interpreter(NamedTuple):
-    """What takes no system call to read, and so is compared after every call."""
+    """What `setters` does not watch, and so is compared after every call."""
 
     argv: list[str]
     log_handlers: list[logging.Handler]
     tempdir: str | None
-    recursion_limit: int
     tracer: Any
     profiler: Any
     collects: bool
     gc_thresholds: tuple[int, int, int]
-    socket_timeout: float | None
 
     @staticmethod
     def read() -> tuple[Any, ...]:
@@ -125,23 +128,19 @@ class _Interpreter(NamedTuple):
             sys.argv,
             logging.root.handlers,
             tempfile.tempdir,
-            sys.getrecursionlimit(),
             sys.gettrace(),
             sys.getprofile(),
             gc.isenabled(),
             gc.get_threshold(),
-            socket.getdefaulttimeout(),
         )
 
     def write(self) -> None:
-        sys.setrecursionlimit(self.recursion_limit)
         sys.argv, logging.root.handlers = self.argv.copy(), self.log_handlers.copy()
         tempfile.tempdir = self.tempdir
         sys.settrace(self.tracer)
         sys.setprofile(self.profiler)
         (gc.enable if self.collects else gc.disable)()
         gc.set_threshold(*self.gc_thresholds)
-        socket.setdefaulttimeout(self.socket_timeout)
 
 
 class Baseline:
@@ -154,6 +153,7 @@ class Baseline:
         watched: list[tuple[Topic, _Setting]] = [*_WATCHED, ("descriptors", files)]
         self._watched = [(topic, setting, setting.read()) for topic, setting in watched]
         self._topics = {"namespaces", "random", "watchdog", *(topic for topic, _ in watched)}
+        set_by_imports.clear()
         touched.difference_update(self._topics)
 
     def restore(self) -> bool:
@@ -181,5 +181,16 @@ class Baseline:
                     write(value)
                 if read() != value:
                     return False
+        if "timers" in touched:  # An alarm that rang after the Action had ended must not raise between calls.
+            for number in _TIMER_SIGNALS:
+                deferral.waiting.pop(number, None)
+        if set_by_imports:
+            self._adopt_imports()
         touched.difference_update(self._topics)
         return True
+
+    def _adopt_imports(self) -> None:
+        """Once all is put back, so that nothing of the Action's own gets into the baseline."""
+        for setting in list(set_by_imports):
+            set_by_imports.pop(setting)()
+        self._watched = [(topic, setting, setting.read()) for topic, setting, _ in self._watched]

@@ -12,16 +12,25 @@ import importlib
 import os
 import pkgutil
 import random
+import signal
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, Literal
 
 Topic = Literal[
     "credentials", "descriptors", "environment", "limits", "locale", "namespaces", "processes", "random",
-    "scheduling", "signals", "time zone", "timers", "umask", "watchdog",
+    "recursion", "scheduling", "signals", "sockets", "time zone", "timers", "umask", "watchdog",
 ]  # fmt: skip
 
 touched: set[Topic] = set()  # Whoever looks after a topic takes it out.
 variables: set[bytes] = set()  # The environment variables that were set or removed.
+# A module is imported once, and counts on what it set then. By setting: the call that sets it again.
+set_by_imports: dict[object, Callable[[], object]] = {}
+
+# The functions that this holds for. Each takes the new value last.
+_LASTING = {"setdefaulttimeout", "setlocale", "setrecursionlimit", "setrlimit", "signal"}
+_IMPORT = sys.modules["importlib._bootstrap"]._find_and_load.__code__
 
 _OS = "os posix"  # Pickles name the second.
 # The topic, the modules, and their functions.
@@ -37,9 +46,11 @@ _SETTERS: list[tuple[Topic, str, str]] = [
     ("processes", _OS, "fork forkpty posix_spawn posix_spawnp system"),
     ("processes", "subprocess", "_fork_exec"),
     ("processes", "_posixsubprocess", "fork_exec"),
+    ("recursion", "sys", "setrecursionlimit"),
     ("scheduling", _OS, "nice setpriority sched_setaffinity sched_setscheduler"),
     ("signals", "_signal", "signal pthread_sigmask"),
     ("signals", "signal", "set_wakeup_fd"),
+    ("sockets", "socket _socket", "setdefaulttimeout"),
     ("time zone", "time", "tzset"),
     ("timers", "signal _signal", "alarm setitimer"),
     ("umask", _OS, "umask"),
@@ -62,12 +73,30 @@ class _Setter:
             result = self._function(*arguments, **options)
             if self._topic == "environment":
                 variables.add(os.fsencode(arguments[0]))
+            elif self._function.__name__ in _LASTING and _is_importing():
+                self._keep(arguments)
             return result
         finally:
             touched.add(self._topic)
 
+    def _keep(self, arguments: tuple[Any, ...]) -> None:
+        if self._topic == "locale" and arguments[1:] in [(), (None,)]:  # It only asks.
+            return
+        setting = self._topic, arguments[:-1]
+        set_by_imports.pop(setting, None)
+        # Not what would change the calls of other modules, as by taking their children's exit statuses.
+        if self._topic != "signals" or (callable(arguments[1]) and arguments[0] != signal.SIGCHLD):
+            set_by_imports[setting] = functools.partial(self._function, *arguments)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return pkgutil.resolve_name, (self._place,)
+
+
+def _is_importing() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not _IMPORT:
+        frame = frame.f_back
+    return frame is not None
 
 
 def watch() -> None:

@@ -183,6 +183,65 @@ def test_what_the_initializer_set_is_what_is_put_back():
         assert [jido.run(look_and_change) for _ in range(2)] == [Ok((signal.SIG_IGN, 5000, 0o027, 5))] * 2
 
 
+SETS_AT_IMPORT = """
+import locale, resource, signal, socket, sys
+
+sys.setrecursionlimit(20_000)
+socket.setdefaulttimeout(7)
+locale.setlocale(locale.LC_NUMERIC, "C.UTF-8")
+locale.setlocale(locale.LC_NUMERIC)
+resource.setrlimit(resource.RLIMIT_NOFILE, (500, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+signal.signal(signal.SIGUSR1, signal.signal(signal.SIGUSR1, print))
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+signal.signal(signal.SIGCHLD, lambda *_: None)
+
+def look():
+    numbers = signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD
+    return [
+        sys.getrecursionlimit(),
+        socket.getdefaulttimeout(),
+        locale.setlocale(locale.LC_NUMERIC),
+        resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        [each.name for each in numbers if callable(signal.getsignal(each))],
+        signal.getsignal(signal.SIGPIPE).name,
+    ]
+"""
+
+
+def test_a_module_keeps_what_it_set_as_it_was_imported(single, tmp_path, monkeypatch):
+    def import_it():
+        signal.signal(signal.SIGUSR2, print)
+        __import__("settled")
+        sys.setrecursionlimit(900)
+        return os.getpid()
+
+    (tmp_path / "settled.py").write_text(SETS_AT_IMPORT)
+    monkeypatch.syspath_prepend(tmp_path)
+    worker = jido.run(import_it)
+    for _ in range(2):
+        assert jido.run("settled:look") == Ok([20_000, 7, "C.UTF-8", 500, ["SIGALRM"], "SIG_IGN"])
+        assert jido.run(import_it) == worker
+
+
+def test_an_alarm_that_rings_after_its_action_does_not_end_the_worker():
+    class Ringing:
+        def __del__(self):
+            signal.raise_signal(signal.SIGALRM)
+
+    def ring_late():
+        signal.alarm(100)
+        return Ringing()  # It cannot cross, and is dropped once the answer has gone.
+
+    def prepare():
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+
+    with jido.Supervisor(1, initializer=prepare) as supervisor, supervisor.as_default():
+        worker = jido.run(os.getpid)
+        assert not jido.run(ring_late)
+        assert jido.run(os.getpid) == worker
+
+
 def test_a_slow_leak_of_descriptors_fails_no_call():
     def leak():
         with open(os.devnull):
