@@ -1,6 +1,7 @@
 """Seeing a leak before it fails a call. A worker is replaced once it has used half the room that it had.
 
-The room is measured after its first call, which may have loaded much that is meant to stay.
+The room is measured after its first call, which may have loaded much that is meant to stay. So may a later
+call: if one takes that half of the memory at a stroke, it is no slow leak, and the room is measured again.
 """
 
 from __future__ import annotations
@@ -28,15 +29,22 @@ class Headroom:
         self._marks.register(halfway, 0)
         self._marks.register((halfway + limit) // 2, 0)
         self._all_closed = self._marks.poll(0)
-        self._most_memory = memory_limit and (_memory_in_use(memory_limit) + memory_limit) // 2
+        self._memory_limit = memory_limit
+        # The memory in use when the room was measured, and at the last look.
+        self._first_use = self._last_use = _memory_in_use(memory_limit) if memory_limit else 0
         self._next_look = 0.0
 
     def is_low(self) -> bool:
         if self._marks.poll(0) != self._all_closed:
             return True
-        if self._most_memory is None or monotonic() < self._next_look:
+        if self._memory_limit is None or monotonic() < self._next_look:
             return False
-        room = self._most_memory - _memory_in_use(self._most_memory)
+        half = (self._memory_limit - self._first_use) // 2
+        use = _memory_in_use(self._first_use + half)
+        if use - self._last_use > half:
+            self._first_use = use = _memory_in_use(self._memory_limit)
+        self._last_use = use
+        room = (self._first_use + self._memory_limit) // 2 - use
         self._next_look = monotonic() + memory.time_to_fill(room)
         return room < 0
 

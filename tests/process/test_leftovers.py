@@ -261,6 +261,16 @@ def test_a_slow_leak_of_memory_fails_no_call():
     assert 1 < len(workers) < 20
 
 
+def test_a_large_cache_that_a_later_call_fills_keeps_its_worker():
+    def load():
+        sys.model = b"x" * (150 << 20)
+
+    with jido.Supervisor(1, memory_limit=256 << 20) as supervisor, supervisor.as_default():
+        worker = jido.run(os.getpid)
+        assert jido.run(load)
+        assert [jido.run(lambda: time.sleep(0.02) or os.getpid()) for _ in range(3)] == [worker] * 3
+
+
 def test_an_actions_own_alarm_never_cuts_a_frame_short(single):
     def emit_until_the_alarm(context: jido.Context):
         signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
