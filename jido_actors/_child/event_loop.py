@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Iterator, Set
+import sys
+import weakref
+from collections.abc import Callable, Coroutine, Iterator, Set
 from typing import TYPE_CHECKING, Any
 
 from jido_actors._action.context import Context, current_context
@@ -18,6 +20,20 @@ class EventLoop:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self.task: asyncio.Task[Any] | None = None  # The Action's own, from its first step to its last.
+        # Those that Actions have run by themselves. A `WeakSet` takes longer to ask whether it is empty.
+        self._others: set[weakref.ref[Any]] = set()
+
+    def watch_other_loops(self) -> None:
+        """Each loop sets these hooks to its own methods as it starts to run: see PEP 525."""
+        set_hooks: Callable[..., None] = sys.set_asyncgen_hooks
+
+        def noting(*arguments: Any, **hooks: Any) -> None:
+            set_hooks(*arguments, **hooks)
+            loop = getattr(hooks.get("firstiter"), "__self__", self._loop)
+            if loop is not self._loop and hasattr(loop, "run_forever"):
+                self._others.add(weakref.ref(loop, self._others.discard))
+
+        sys.set_asyncgen_hooks = noting
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         import asyncio
@@ -46,27 +62,32 @@ class EventLoop:
             self.task = None
 
     def tasks(self) -> Set[asyncio.Task[Any]]:
-        """Those that have not finished."""
-        if self._loop is None:
+        """Those that have not finished, on this loop or on one that a later call may run again."""
+        if self._loop is None and not self._others:
             return frozenset()
-        import asyncio
-
-        return asyncio.all_tasks(self._loop)
+        all_tasks = sys.modules["asyncio"].all_tasks
+        tasks: set[asyncio.Task[Any]] = set() if self._loop is None else all_tasks(self._loop)
+        return tasks.union(*map(all_tasks, self._paused_others())) if self._others else tasks
 
     def has_callbacks_of(self, context: Context) -> bool:
         """Whether a timer, a callback or a watch on a socket that this call set up could still run."""
         return any(
             not handle.cancelled() and handle._context.get(current_context) is context
-            for handle in self._handles()
+            for loop in [self._loop, *self._paused_others()]
+            for handle in _handles(loop)
         )
 
-    def _handles(self) -> Iterator[Any]:
-        loop: Any = self._loop
-        if loop is None or loop.is_closed() or not hasattr(loop, "_selector"):  # uvloop shows none.
-            return
-        # `asyncio` has no public way to list them.
-        yield from loop._ready.copy()
-        yield from loop._scheduled
-        for key in loop._selector.get_map().values():
-            if key.fd != loop._ssock.fileno():  # The loop's own, by which other threads wake it.
-                yield from filter(None, key.data)
+    def _paused_others(self) -> list[Any]:
+        loops = [reference() for reference in self._others.copy()]
+        return [loop for loop in loops if loop is not None and not (loop.is_running() or loop.is_closed())]
+
+
+def _handles(loop: Any) -> Iterator[Any]:
+    if loop is None or loop.is_closed() or not hasattr(loop, "_selector"):  # uvloop shows none.
+        return
+    # `asyncio` has no public way to list them.
+    yield from loop._ready.copy()
+    yield from loop._scheduled
+    for key in loop._selector.get_map().values():
+        if key.fd != loop._ssock.fileno():  # The loop's own, by which other threads wake it.
+            yield from filter(None, key.data)

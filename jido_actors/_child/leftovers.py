@@ -5,12 +5,14 @@ After a success they go on. After a failure they must not, since the caller may 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Set
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Set
+from concurrent.futures import Future
 from concurrent.futures import thread as thread_pools
+from time import monotonic
 from typing import Any
 
 from jido_actors._action.context import Context
@@ -20,22 +22,22 @@ from jido_actors._child.sweep import worker_processes
 from jido_actors._platform import procfs
 
 _MOST_ZOMBIES = 32  # Children that Actions never waited for. Only the worker's end gets rid of them.
+_THREAD_SECONDS = 0.02  # For a thread that has handed over its result, and has only to exit.
 
-_submitted: set[Future[Any]] = set()  # What the present call gave to any thread pool, until that is done.
+_submitted: set[Future[Any]] = set()  # What the present call gave to any executor, until that is done.
 
 
-def watch_thread_pools() -> None:
+def watch_futures() -> None:
     """In the template. A pool's threads say nothing: they may be idle, or be older than the work they do."""
-    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
+    initialize = Future.__init__
 
-    @functools.wraps(submit)
-    def noting_submit(*arguments: Any, **options: Any) -> Future[Any]:
-        future = submit(*arguments, **options)
+    @functools.wraps(initialize)
+    def noting(future: Future[Any]) -> None:
+        initialize(future)
         _submitted.add(future)
-        future.add_done_callback(_submitted.discard)
-        return future
+        Future.add_done_callback(future, _submitted.discard)
 
-    ThreadPoolExecutor.submit = noting_submit  # type: ignore[method-assign]
+    Future.__init__ = noting  # type: ignore[method-assign, assignment]
 
 
 class Leftovers:
@@ -56,9 +58,12 @@ class Leftovers:
 
     def exist(self, context: Context | None) -> bool:
         """Whether the present call has left anything that can still act."""
-        new_threads = set(threading.enumerate()).difference(self._threads)
+        until = monotonic() + _THREAD_SECONDS
+        for thread in self._new_threads():
+            with contextlib.suppress(AssertionError, RuntimeError):  # C code's threads cannot be joined.
+                thread.join(until - monotonic())
         return (
-            any(thread.is_alive() and thread not in thread_pools._threads_queues for thread in new_threads)
+            bool(self._new_threads())
             or not all(future.done() for future in _submitted.copy())
             or not self._loop.tasks() <= self._tasks
             or (context is not None and self._loop.has_callbacks_of(context))
@@ -75,6 +80,10 @@ class Leftovers:
             len(self._processes) <= _MOST_ZOMBIES
             or sum(map(procfs.is_zombie, self._processes)) <= _MOST_ZOMBIES
         )
+
+    def _new_threads(self) -> list[threading.Thread]:
+        new = set(threading.enumerate()).difference(self._threads)
+        return [thread for thread in new if thread.is_alive() and thread not in thread_pools._threads_queues]
 
     def _has_new_process(self) -> bool:
         if not procfs.can_find_families():  # There is no telling whether those that it started have ended.

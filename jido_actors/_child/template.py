@@ -22,7 +22,7 @@ from jido_actors._child.admission import StoppedGroups
 from jido_actors._child.connection import Connection
 from jido_actors._child.failures import start_failure
 from jido_actors._child.fork_hooks import fork_hooks
-from jido_actors._child.leftovers import watch_thread_pools
+from jido_actors._child.leftovers import watch_futures
 from jido_actors._child.loop import Loop, is_ready, leave
 from jido_actors._child.memory import Meter
 from jido_actors._child.preload import Preloaded
@@ -96,7 +96,7 @@ class Template:
         warmup.warm_template()
         signals.make_handlers_deferrable()
         setters.watch()
-        watch_thread_pools()
+        watch_futures()
         fork_hooks.intercept()
 
     def _prepare_sandboxes(self, settings: control.SandboxSettings, scratch_folder: str) -> None:

@@ -110,6 +110,7 @@ class Worker:
         # A preloaded module's `basicConfig` would show each record twice.
         logging.root.handlers = [self._forwarder]
         signals.restore_in_forks()
+        self._loop.watch_other_loops()
         os.register_at_fork(after_in_child=self._disown)
         if self._settings.grace:
             Unwinder(self._loop, self._settings.grace).listen()

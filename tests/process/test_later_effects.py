@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
@@ -28,6 +28,25 @@ def warm_pool():
     pool = ThreadPoolExecutor(1)
     pool.submit(int).result()
     return pool
+
+
+@functools.cache
+def warm_processes():
+    pool = ProcessPoolExecutor(1)
+    pool.submit(int).result()
+    return pool
+
+
+@functools.cache
+def background_loop():
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+@functools.cache
+def own_loop():
+    return asyncio.new_event_loop()
 
 
 def watch_a_socket(loop):
@@ -85,6 +104,45 @@ def test_what_a_success_left_is_not_held_against_a_later_failure(single, kind):
     worker = jido.run(pid)
     assert jido.run(leave, {"kind": kind, "fails": False}) == Ok(None)
     assert jido.run(fail_tidily).error.raised(ValueError)
+    assert jido.run(pid) == worker
+
+
+def leave_on_own_loop(kind, fails):
+    own_loop().run_until_complete(leave(kind, fails))
+
+
+@pytest.mark.parametrize("kind", ["task", "timer", "reader"])
+def test_a_loop_that_an_action_keeps_counts_too(single, kind):
+    worker = jido.run(pid).unwrap()
+    assert jido.run(leave_on_own_loop, {"kind": kind, "fails": False})
+    assert jido.run(lambda: own_loop().run_until_complete(fail_tidily())).error.raised(ValueError)
+    assert is_alive(worker)
+    assert jido.run(leave_on_own_loop, {"kind": kind, "fails": True}).error.raised(ValueError)
+    assert not is_alive(worker)
+
+
+@pytest.mark.parametrize(
+    "hand_over",
+    [
+        lambda: warm_processes().submit(time.sleep, LONG),
+        lambda: asyncio.run_coroutine_threadsafe(asyncio.sleep(LONG), background_loop()),
+    ],
+)
+def test_work_that_was_handed_to_an_older_process_or_loop_counts_too(single, hand_over):
+    worker = jido.run(lambda: warm_processes() and background_loop() and os.getpid()).unwrap()
+    assert jido.run(lambda: hand_over() and 1 / 0).error.raised(ZeroDivisionError)
+    assert not is_alive(worker)
+
+
+def test_a_thread_that_is_about_to_exit_costs_no_worker(single):
+    def fail_as_it_exits():
+        thread = threading.Thread(target=(done := threading.Event()).wait)
+        thread.start()
+        thread.join = lambda timeout: done.set() or threading.Thread.join(thread)
+        raise ValueError("declined")
+
+    worker = jido.run(pid)
+    assert jido.run(fail_as_it_exits).error.raised(ValueError)
     assert jido.run(pid) == worker
 
 
