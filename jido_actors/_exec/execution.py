@@ -71,31 +71,16 @@ class Parent(NamedTuple):
 
 
 class Execution(InlineActor):
-    # What most executions never change is kept on the class, so that making one is quick.
-    owner: Owner | None = None  # The thread that may consume its handle, if it has one.
-    keeps_spans = False  # Whether a `Finish` leaves spans open, for a later execution to close.
-    result: Any = None  # Set in FLUSHING, and meant for others in DONE.
-    state = RUNNING
-    _parent: Parent | None = None
     _backend: Backend[Any]
-    # Under the lock.
-    _cause: Cause  # Set from STOPPING on.
-    _driver: object = None  # Marks the one call of `_drive` that may touch the machine.
-    _ender: int | None = None  # The thread that is flushing or announcing, which Ctrl-C may stop.
-    _watchers: tuple[Callable[[], object], ...] = ()
-    _overdue: JidoError | None = None  # From a `Deadline` until the machine has heard of it: no job starts.
-    _doomed: set[object] | None = None  # The jobs that it killed. The driver strikes each off as it ends.
-    _has_started = _has_logged = _has_progress = _is_in_doubt = False
-    _hint = ""
-    # The driver's own.
-    _packer: Packer | None = None
-    _submitting: object = None  # The latest job, which Ctrl-C may have caught on its way to the backend.
+    _cause: Cause  # Set from STOPPING on, under the lock.
+    # What few executions change is kept on the class, so that making one is quick.
+    keeps_spans = False  # Whether a `Finish` leaves spans open, for a later execution to close.
+    _doomed: set[object] | None = None  # The jobs that a `Deadline` killed. The driver strikes each off.
     _spoiled: dict[object, JidoError] | None = None  # Jobs whose progress could not be passed on.
-    _deadline: float | None = None
-    _alarm: Alarm | None = None
     _timers: dict[Timer, Alarm] | None = None
+    _is_in_doubt = False
+    _hint = ""
     _size = 0  # Of the reply or progress that the machine was last given.
-    _bell: SimpleQueue[None] | None = None  # Wakes the caller, if it is blocked in the call and so drives.
 
     def __init__(
         self, machine: Machine, supervisor: BaseSupervisor, trace: Trace, audience: Audience
@@ -103,12 +88,27 @@ class Execution(InlineActor):
         InlineActor.__init__(self)
         self.trace = trace
         self.audience = audience
-        self._machine = machine
+        self.owner: Owner | None = None  # The thread that may consume its handle, if it has one.
+        self.result: Any = None  # Set in FLUSHING, and meant for others in DONE.
         self._supervisor = supervisor
-        self._loop = supervisor._loop
+        self._parent: Parent | None = None
         self._variables = contextvars.copy_context()
+        self._bell: SimpleQueue[None] | None = None  # Wakes the caller, if it is blocked and so drives.
+        # Under the lock.
+        self.state = RUNNING
         self._jobs: dict[object, Call] = {}  # A job leaves only when nothing of it runs.
         self._events: list[Event] = []
+        self._watchers: tuple[Callable[[], object], ...] = ()
+        self._driver: object = None  # Marks the one call of `_drive` that may touch the machine.
+        self._ender: int | None = None  # The thread that is flushing or announcing, which Ctrl-C may stop.
+        self._overdue: JidoError | None = None  # From a `Deadline` until the machine hears it: no job starts.
+        self._has_started = self._has_logged = self._has_progress = False
+        # The driver's own.
+        self._machine = machine
+        self._packer: Packer | None = None
+        self._submitting: object = None  # The latest job, which Ctrl-C may have caught on its way.
+        self._deadline: float | None = None
+        self._alarm: Alarm | None = None
 
     # Starting.
 
@@ -155,8 +155,15 @@ class Execution(InlineActor):
             self.tell(Expire(0.0))
             return
         if timeout is not None and self._parent is None:
-            self._limit_to(self._loop.now() + timeout, functools.partial(self.tell, Expire(timeout)))
+            self._expire_at(self._supervisor._loop.now() + timeout, timeout)
         self._events.append((self._machine.start, (self.audience.tracker is not None,)))
+
+    def _expire_at(self, when: float, timeout: float) -> None:
+        self._deadline, self._timeout = when, timeout
+        self._alarm = self._supervisor._loop.call_at(when, self._expire)
+
+    def _expire(self) -> None:
+        self.tell(Expire(self._timeout))
 
     # Messages, from any thread.
 
@@ -222,7 +229,7 @@ class Execution(InlineActor):
         elif type(event) is Started and self._parent is not None and self._alarm is None:
             # A nested call's limit counts from when its first Action started, and not the wait for a worker.
             seconds = self._parent.call.timeout or 0.0
-            self._limit_to(event.at + seconds, functools.partial(self.tell, Expire(seconds)))
+            self._expire_at(event.at + seconds, seconds)
 
     def _judged(self, ended: Ended, failure: JidoError) -> Ended:
         """The same event, with all that this execution knows of its failure."""
@@ -400,7 +407,7 @@ class Execution(InlineActor):
             call = dataclasses.replace(call, visit=parent.call.visit, may_start=parent.call.may_start)
             limit = parent.call.timeout
             reports_start = limit is not None and deadline is None
-            own = self._loop.now() + limit if limit is not None and deadline is None else deadline
+            own = self._supervisor._loop.now() + limit if limit is not None and deadline is None else deadline
             deadline = min(filter(None, (own, parent.deadline)), default=None)
         request = Request(call, self.trace, deadline, self._variables, self._packer, reports_start)
         return self._backend.prepare(request, self._on_job_event)
@@ -427,17 +434,22 @@ class Execution(InlineActor):
         elif isinstance(command, Timer):
             ring = functools.partial(self._post, self._hear_timer, command)
             self._timers = self._timers or {}
-            self._timers[command] = self._loop.call_at(self._loop.now() + command.seconds, ring)
+            self._timers[command] = self._supervisor._loop.call_at(
+                self._supervisor._loop.now() + command.seconds, ring
+            )
         elif isinstance(command, Deadline):
-            when = None if command.seconds is None else self._loop.now() + command.seconds
-            self._limit_to(when, functools.partial(self._pass_deadline, command.seconds or 0.0))
+            self._set_deadline(command.seconds)
         elif not isinstance(command, (Call, Finish)):
             self.audience.hear(command, self._size)
 
-    def _limit_to(self, when: float | None, then: Callable[[], object]) -> None:
+    def _set_deadline(self, seconds: float | None) -> None:
         if self._alarm is not None:
             self._alarm.cancel()
-        self._deadline, self._alarm = when, None if when is None else self._loop.call_at(when, then)
+        self._deadline = self._alarm = None
+        if seconds is not None:
+            loop = self._supervisor._loop
+            self._deadline = loop.now() + seconds
+            self._alarm = loop.call_at(self._deadline, functools.partial(self._pass_deadline, seconds))
 
     def _pass_deadline(self, seconds: float) -> None:
         verdict = timed_out("the call", seconds, started=True)
@@ -521,7 +533,7 @@ class Execution(InlineActor):
         if tracker is not None and not (self.keeps_spans and error is None):
             tracker.close_all(error or getattr(self.result, "error", None))
         if self._parent is None and (tracker is not None or self._has_logged):
-            self.audience.flush(self._loop, self._has_logged, self._publish)
+            self.audience.flush(self._supervisor._loop, self._has_logged, self._publish)
         else:
             self._publish()
 
@@ -535,8 +547,9 @@ class Execution(InlineActor):
     def _announce(self) -> None:
         if self._alarm is not None:
             self._alarm.cancel()
-        for alarm in self._timers.copy().values() if self._timers else ():
-            alarm.cancel()
+        if self._timers:
+            for alarm in self._timers.copy().values():
+                alarm.cancel()
         self.retire()
         if self._parent is not None:
             self._parent.listener(self._as_ended())
@@ -546,7 +559,7 @@ class Execution(InlineActor):
         self._machine, self._packer, self._cause, self._parent = _SPENT, None, _SPENT_CAUSE, None
         for wake in self._watchers:
             wake()
-        if self.owner is not None:
+        if self.owner is not None and self.audience.mailbox is not None:
             self.audience.notify()
         self._supervisor._release(self)  # Last, so that `stop` returns with every notice sent.
         self._ender = None

@@ -46,9 +46,9 @@ class Handle(Generic[R_co]):
     __slots__ = (
         "__weakref__",
         "_execution",
-        "_has_yielded",
         "_interruption",
         "_is_consumed",
+        "_owes_a_turn",
         "_owner",
         "ref",
     )
@@ -59,7 +59,7 @@ class Handle(Generic[R_co]):
         self.ref = ref
         # Only the owner changes these.
         self._is_consumed = False
-        self._has_yielded = False
+        self._owes_a_turn = False
         self._interruption: BaseException | None = None
 
     @property
@@ -92,6 +92,7 @@ class Handle(Generic[R_co]):
         return self._execution.state is DONE
 
     def __await__(self) -> Generator[Any, None, R_co]:
+        self._owes_a_turn = True  # Or a task that awaits one quick call after another would starve the rest.
         return cast("Generator[Any, None, R_co]", _Awaiting(self))
 
     def send(self, _: None) -> Any:
@@ -99,14 +100,14 @@ class Handle(Generic[R_co]):
         owner = self._require_owner()
         if self._interruption is None:
             self._require_unconsumed()
-        has_yielded, self._has_yielded = self._has_yielded, True
+        owes_a_turn, self._owes_a_turn = self._owes_a_turn, False
         if self._execution.state is not DONE:
             waker = owner.waker()
             future = waker.loop.create_future()
             self._execution.deliver(Watch(owner, functools.partial(waker.call, resolve, future)))
             return next(future.__await__())
-        if not has_yielded:
-            return None  # One turn of the loop, or a task that awaits quick calls would starve the others.
+        if owes_a_turn:
+            return None
         result, (interruption, self._interruption) = self._take(), (self._interruption, None)
         raise interruption or StopIteration(result)
 

@@ -100,7 +100,17 @@ class RemoteBackend:
         size, kind, is_batch = len(packed.inputs), hash(packed.name or packed.target), type(call) is Batch
         deadline, reports_start, ambient = request.deadline, request.reports_start, current_ambient()
         parcel = Parcel(
-            name, message, blobs, needs, ambient, size, kind, is_batch, deadline, limit, reports_start
+            name,
+            message,
+            blobs or (),
+            needs or (),
+            ambient,
+            size,
+            kind,
+            is_batch,
+            deadline,
+            limit,
+            reports_start,
         )
         return Job(parcel, listener, call.may_start)
 

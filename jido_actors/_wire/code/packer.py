@@ -34,7 +34,7 @@ class PackedCall(NamedTuple):
     name: tuple[str, str] | str | None  # A module and a name in it, or an import string. Or else:
     target: Field | None
     extras: Field | None  # The context and the visit.
-    inputs: list[Field]
+    inputs: Sequence[Field]
     position: int  # That of the first input in its Map.
     has_caches: bool  # Whether it may bring a `functools.cache` wrapper by value.
 
@@ -104,7 +104,7 @@ class Packer:
         else:
             field = head.target and head.target.to_field(blobs)
         extras = head.extras and head.extras.to_field(blobs)
-        fields = [each.to_field(blobs) for each in inputs]
+        fields = tuple([each.to_field(blobs) for each in inputs])
         has_caches = isinstance(target, Sealed) or (bool(needs) and CacheDefinition in map(type, needs))
         return PackedCall(head.name, field, extras, fields, call.position, has_caches)
 
