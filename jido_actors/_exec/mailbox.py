@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import queue
 import sys
@@ -102,10 +101,14 @@ class Mailbox:
 
 
 def _tell(actor: pykka.ActorRef[Any], message: Any) -> None:
-    with contextlib.suppress(pykka.ActorDeadError):
+    try:
         actor.tell(message)
+    except pykka.ActorDeadError:
+        return
 
 
 def _put(mailbox: Any, message: Any) -> None:
-    with contextlib.suppress(Exception):  # It was shut down, or it sorts its items and cannot sort ours.
+    try:
         mailbox.put_nowait(message)
+    except Exception:  # It was shut down, or it sorts its items and cannot sort ours.
+        return

@@ -24,6 +24,7 @@ from jido_actors.errors import JidoError
 
 IDLE_SECONDS = 60.0
 _REST = 0.05  # How long a worker is idle before the template is told, so that a run of calls tells it once.
+_HEAD_START = 0.0005
 _MOST_STARTING = 64  # The control socket holds only so many requests.
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 5.0
 
@@ -80,7 +81,7 @@ class Fleet:
         except (OSError, JidoError) as failure:
             self._on_failed_start(failure if isinstance(failure, JidoError) else deaths.no_resources(failure))
 
-    def keep_spare(self) -> None:
+    def _keep_spare(self) -> None:
         """With a process for each call, the next must be on its way while a spare is being used."""
         if self._spawner is not None and self._wants_spares:
             spares = 2 if self._options.max_calls_per_worker == 1 else 1
@@ -164,6 +165,9 @@ class Fleet:
                 self._look_at_idle(
                     record.idle_since + (_REST if self._options.memory_limit else IDLE_SECONDS)
                 )
+        elif record is not None and worker.process.state is DYING and record.has_served:
+            # Not at once, since a fork would slow the caller who is just getting this worker's last answer.
+            self._loop.call_at(self._loop.now() + _HEAD_START, self._keep_spare)
         self._on_change()
 
     def on_exit_while_lent(self, worker: Worker) -> None:
@@ -179,7 +183,7 @@ class Fleet:
         if death.start_failure is not None and not self._queue.is_closed:
             self._on_failed_start(death.start_failure)
         elif record.has_served and not record.is_surplus:
-            self._loop.call_soon(self.keep_spare)  # After the caller has been told.
+            self._loop.call_soon(self._keep_spare)  # After the caller has been told.
         self._on_change()
 
     def _start_one(self) -> None:

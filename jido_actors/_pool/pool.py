@@ -126,8 +126,6 @@ class Pool(RemoteBackend):
         self._sent_ahead = worker if len(jobs) > 1 else None
         is_alone = len(jobs) == len(self.queue.waiting) == 1 and not any(w.jobs for w in self._fleet.workers)
         worker.send(jobs, expect_soon=is_alone and self._speeds[first.parcel.kind] < speeds.QUICK)
-        if worker.shipment.calls_left <= 1:
-            self._fleet.keep_spare()
 
     def _may_go_ahead(self, job: Job) -> bool:
         """Whether it may wait in a worker behind other jobs, or have some wait behind it."""

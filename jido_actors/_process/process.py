@@ -116,7 +116,8 @@ class Process:
         if was is STARTING:
             self.kill()
         elif self._step(states.RETIRE) is not was:
-            self.connection.hang_up(socket.SHUT_WR)
+            # In the next turn, since its exit would slow a caller who is just getting its last answer.
+            self._loop.call_soon(self.connection.hang_up, socket.SHUT_WR)
             self._after(_GOODBYE, self.kill)
 
     def stop(self) -> None:
