@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import importlib.util
 import os
+import pickle
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -12,6 +13,8 @@ from jido_actors._action.action import Action
 from jido_actors._action.context import Context
 from jido_actors._call.outcomes import encode_outcome
 from jido_actors._call.perform import perform
+from jido_actors._wire.code import PackedCall
+from jido_actors._wire.code.loader import Loader
 
 LULL = 0.003  # A new worker that gets no call for this long has time to spare.
 
@@ -29,6 +32,11 @@ def warm_template() -> None:
     action = Action(unusual)
     action.check_output(action.perform({"number": 1}, Context()))
     make_dummy_call()
+
+
+def dummy_loader() -> Loader:
+    packed = PackedCall((__name__, "sample"), None, None, [pickle.dumps({"number": 1})], 0, False)
+    return Loader(packed, iter(()))
 
 
 def make_dummy_call() -> None:

@@ -150,6 +150,8 @@ class Worker:
         self._connection.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
         if self._settings.is_single_use and not self._failure and self._connection.stays_quiet(warmup.LULL):
             warmup.make_dummy_call()
+            call = CallMessage((), False, "", "", None, None, 0, False)
+            contextvars.copy_context().run(self._run, call, warmup.dummy_loader(), 0, 0, None)
 
     def _initialize(self) -> None:
         packed, self._initializer = self._initializer, None

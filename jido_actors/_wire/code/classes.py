@@ -27,7 +27,7 @@ from jido_actors._wire.code.session import Mark, Reduction, Session, Step
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _ATOMS = (str, int, float, bool, bytes, type(None))
 # These count only as a class is made. The last three cannot be set afterwards, if they are properties.
-_AT_CREATION = ("__module__", "__slots__", "__orig_bases__", "__dict__", "__class__", "__name__")
+_AT_CREATION = frozenset({"__module__", "__slots__", "__orig_bases__", "__dict__", "__class__", "__name__"})
 _OF_A_STRUCTURE = ("_fields_", "_pack_", "_align_", "_layout_", "_anonymous_", "_type_", "_length_")
 _MADE_BY_PYTHON = (
     "_abc_impl",
@@ -39,7 +39,7 @@ _MADE_BY_PYTHON = (
 )
 _NOT_MEMBERS = frozenset({*_AT_CREATION, *_MADE_BY_PYTHON})
 _SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-_METHODS = (types.FunctionType, classmethod, staticmethod, property)
+_METHODS_AND_ATOMS = (types.FunctionType, classmethod, staticmethod, property, *_ATOMS)
 
 
 def reduce_class(session: Session, cls: type) -> Reduction:
@@ -47,7 +47,7 @@ def reduce_class(session: Session, cls: type) -> Reduction:
     members = members_of(cls)
     if session.unsendable:
         members = {name: session.unsendable.get((id(cls), name), value) for name, value in members.items()}
-    methods = {name: value for name, value in members.items() if type(value) in (*_METHODS, *_ATOMS)}
+    methods = {name: value for name, value in members.items() if type(value) in _METHODS_AND_ATOMS}
     session.unfilled[id(cls)] = Step(_give_methods, cls, methods)
     annotations = annotations_of(cls)
     # `abc` has no public way to list what was registered.
@@ -58,7 +58,7 @@ def reduce_class(session: Session, cls: type) -> Reduction:
         list(filter(None, virtual)),
         Mark(functools.partial(session.unfilled.pop, id(cls), None)),
     )
-    namespace = {name: value for name, value in vars(cls).items() if _counts_at_creation(cls, name, value)}
+    namespace = _first_namespace(cls)
     metaclass = Step(type, cls.__base__) if _is_structure(cls) else type(cls)  # Some of those have no name.
     arguments = assign_token(cls), metaclass, cls.__name__, cls.__qualname__, cls.__bases__, namespace
     steps = Step(_fill_class, cls, *state), _globals_for(session, cls, annotations), session.entering_code()
@@ -67,7 +67,8 @@ def reduce_class(session: Session, cls: type) -> Reduction:
 
 def members_of(cls: type) -> dict[str, Any]:
     """The attributes that a worker's class gets for each call."""
-    members = {name: vars(cls)[name] for name in _member_names(cls)}
+    attributes = vars(cls)
+    members = {name: attributes[name] for name in _member_names(cls)}
     return models.as_sent(cls, members) if "__pydantic_complete__" in members else members
 
 
@@ -88,11 +89,14 @@ def _is_structure(cls: type) -> bool:
     return type(cls).__module__ == "_ctypes"
 
 
-def _counts_at_creation(cls: type, name: str, value: Any) -> bool:
-    if name in _AT_CREATION:
-        return type(value) not in _SLOTS
-    # A library's `__init_subclass__` or metaclass may look for a constant, such as a plugin's name.
-    return (type(value) in _ATOMS and name[:2] != "__") or (name in _OF_A_STRUCTURE and _is_structure(cls))
+def _first_namespace(cls: type) -> dict[str, Any]:
+    """A library's `__init_subclass__` or metaclass may look for a constant too, such as a plugin's name."""
+    special = _AT_CREATION.union(_OF_A_STRUCTURE) if _is_structure(cls) else _AT_CREATION
+    return {
+        name: value
+        for name, value in vars(cls).items()
+        if (type(value) not in _SLOTS if name in special else name[:2] != "__" and type(value) in _ATOMS)
+    }
 
 
 def global_names(cls: type, annotations: dict[str, Any]) -> list[str]:

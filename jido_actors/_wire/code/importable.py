@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import sys
 import types
@@ -68,6 +69,8 @@ def is_importable(module: Any) -> bool:
     """Whether the module goes by name."""
     if not isinstance(module, types.ModuleType):
         return module is not None  # Only a module's own code puts such a stand-in in its place.
+    if module is builtins or vars(module).get("__name__", "").startswith("jido_actors."):
+        return True  # Most of what a pickle of code names is here.
     search = _search(module)
     # Reloading gives a module a new spec, and a worker may hold the old code.
     return search.is_found and search.spec is module.__spec__ and not _is_registered_by_value(module.__name__)
