@@ -34,6 +34,9 @@ class Connection:
         self._reader = FrameReader(self._socket, frames.TO_WORKER, math.inf)
         self._arrivals = select.poll()
         self._arrivals.register(connection, select.POLLIN)
+        self._news = select.poll()
+        for descriptor in (connection, tickets):
+            self._news.register(descriptor, select.POLLIN)
         self._tickets = tickets
         self._ticket = -1  # The last one taken.
         self._credits = credits
@@ -58,6 +61,11 @@ class Connection:
     def wait_for_hang_up(self) -> None:
         while self._socket.recv(frames.LARGE):
             pass
+
+    def wait_for_ticket(self, number: int) -> None:
+        """Or for the next frame, which shows that none will come."""
+        if self._ticket < number and not spin(self._news.poll):
+            self._news.poll()
 
     def take_ticket(self, number: int) -> bool:
         """Without its ticket, an input must not start: the host has taken it back."""

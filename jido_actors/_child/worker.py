@@ -124,7 +124,7 @@ class Worker:
         """Returns whether the host expects to send more at once."""
         body = marshal.loads(payload)
         if kind == frames.CALL:
-            self._dispatch(number, Dispatch._make(body), iter(blobs))
+            self._dispatch(number, hint, Dispatch._make(body), iter(blobs))
         elif kind == frames.DEFINE:
             entries.define(number, from_field(body[0], iter(blobs)), body[1])
         elif kind == frames.FORGET:
@@ -134,7 +134,7 @@ class Worker:
             self._inherited.follow(self._confinement.relocate(host) if self._confinement else host)
         else:
             self._set_up(None if body is None else from_field(body, iter(blobs)))
-        return bool(hint)
+        return bool(hint & frames.EXPECT_SOON)
 
     # Setting up.
 
@@ -150,6 +150,7 @@ class Worker:
         self._connection.send(frames.READY, 0, b"" if self._failure is None else encode_error(self._failure))
         if self._settings.is_single_use and not self._failure and self._connection.stays_quiet(warmup.LULL):
             warmup.make_dummy_call()
+            self._leftovers.begin_call()
             call = CallMessage((), False, "", "", None, None, 0, False)
             contextvars.copy_context().run(self._run, call, warmup.dummy_loader(), 0, 0, None)
 
@@ -176,18 +177,22 @@ class Worker:
     def _confine(self, confinement: Confinement, packages: list[str]) -> None:
         """Only the call says which packages it may read. Nothing of it has been loaded yet."""
         self._connection.close_tickets()
-        self._take_on_settings()
         self._failure = self._failure or confinement.restrict(packages)
         self._initialize()
+        self._take_on_settings()
 
     # Running calls.
 
-    def _dispatch(self, first: int, dispatch: Dispatch, blobs: Iterator[BytesIO]) -> None:
+    def _dispatch(self, first: int, hint: int, dispatch: Dispatch, blobs: Iterator[BytesIO]) -> None:
         """Run the inputs of one CALL frame. The host takes back the tickets of any that are left."""
         call = CallMessage._make(dispatch.call)
         loader = Loader(PackedCall._make(call.packed), blobs)
         stopped = self._stopped_groups if call.group and dispatch.size > 1 else None
         for number in range(first, first + dispatch.size):
+            self._leftovers.begin_call()
+            self._take_on_settings()
+            if hint & frames.TICKET_FOLLOWS:
+                self._connection.wait_for_ticket(number)
             if (stopped is not None and call.group in stopped) or not self._connection.take_ticket(number):
                 return
             if self._confinement is not None:
@@ -213,8 +218,6 @@ class Worker:
     def _run(
         self, call: CallMessage, loader: Loader, index: int, number: int, deadline: float | None
     ) -> Outcome:
-        self._leftovers.begin_call()
-        self._take_on_settings()
         if self._failure is not None:
             return Err(self._failure)
         decimal.setcontext(self._inherited.decimal_context.copy())

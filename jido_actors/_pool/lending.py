@@ -81,13 +81,18 @@ class Lender:
     def _use(self, loan: _Loan, job: Job, spins: bool, patience: Patience) -> bool:
         worker = loan.worker
         shipment, connection = worker.shipment, worker.process.connection
-        if shipment.calls_left < 2 or loan.output != self._output():  # Retiring is for the reactor.
+        loan.used_at = began = monotonic()
+        is_fit = shipment.calls_left >= 2  # Retiring is for the reactor.
+        if is_fit:
+            hint = frames.TICKET_FOLLOWS + frames.EXPECT_SOON * spins
+            connection.send(shipment.begin((job.parcel,), 1, hint))
+        # These take a while, which the worker spends on reading the call. With no ticket, it never starts.
+        if not is_fit or shipment.follow_rights() or loan.output != self._output():
             loan.job, loan.is_recalled = None, True
             loan.lock.release()
             return False
-        loan.used_at = began = monotonic()
         shipment.last_order = self._queue.arrivals
-        connection.send(shipment.begin((job.parcel,), 1, spins))
+        shipment.issue_tickets()
         received: list[Frame] = []
         fault: Exception | None = None
         try:

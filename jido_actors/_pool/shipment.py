@@ -40,28 +40,38 @@ class Shipment:
     def set_up(self, initializer: Initializer | None, ambient: Ambient) -> list[Buffer]:
         out: list[Buffer] = []
         blobs: list[Buffer] = []
-        self._rights = current_credentials(), current_umask()
+        self.follow_rights()
         self._prepare(ambient, initializer.needs if initializer else (), out)
         field = None if initializer is None else initializer.packed.to_field(blobs)
         return out + frames.frame(frames.SET_UP, 0, marshal.dumps(field), blobs)
 
-    def begin(self, parcels: Sequence[Parcel], size: int, expect_soon: bool) -> list[Buffer]:
-        """Issue the tickets. `size` is how many inputs of each to run: a batch travels alone, so often 1."""
+    def begin(self, parcels: Sequence[Parcel], size: int, hint: int) -> list[Buffer]:
+        """Number the inputs. `size` is how many of each to run: a batch travels alone, so often 1."""
         out: list[Buffer] = []
         if self._inventory.dropped:
             out += frames.frame(frames.FORGET, 0, marshal.dumps(self._inventory.take_dropped()))
-        if (rights := (current_credentials(), current_umask())) != self._rights:
-            self._rights, self._ambient = rights, None
-        first = number = self.due = self._unused
+        number = self.due = self.end = self._unused
         for parcel in parcels:
             if parcel.needs or parcel.ambient is not self._ambient:
                 self._prepare(parcel.ambient, parcel.needs, out)
             body = marshal.dumps((parcel.message, size, parcel.deadline, parcel.limit))  # A `Dispatch`.
-            out += frames.frame(frames.CALL, number, body, parcel.blobs, expect_soon)
+            out += frames.frame(frames.CALL, number, body, parcel.blobs, hint)
             number += size
-        self.end = self._unused = number
-        self._connection.issue_tickets(first, number - first)
+        self._unused = number
         return out
+
+    def issue_tickets(self) -> None:
+        """Let the inputs that were last numbered start."""
+        self.end = self._unused
+        self._connection.issue_tickets(self.due, self.end - self.due)
+
+    def follow_rights(self) -> bool:
+        """Returns whether the host's user or umask has changed. The next `begin` then tells the worker."""
+        rights = current_credentials(), current_umask()
+        if rights == self._rights:
+            return False
+        self._rights, self._ambient = rights, None
+        return True
 
     def count_answer(self) -> None:
         self.due += 1

@@ -184,3 +184,16 @@ def test_on_each_worker_calls_start_in_the_order_made(workers):
         handles = [jido.run_async(stamp, {"seconds": 0.01 * (n % 97 == 5)}) for n in range(1500)]
         stamps = [jido.wait(handle, None).unwrap() for handle in handles]
     assert sorted(stamps, key=lambda stamp: stamp[0]) == sorted(stamps)
+
+
+def test_a_call_that_finds_the_lent_worker_out_of_date_runs_once_with_the_new_umask(lent, tmp_path):
+    def note(log):
+        step(log, 1)
+        return os.getpid(), os.umask(0)
+
+    usual = os.umask(0o057)
+    try:
+        assert jido.run(note, {"log": tmp_path / "log"}) == Ok((lent, 0o057))
+    finally:
+        os.umask(usual)
+    assert (tmp_path / "log").read_text() == "1 "

@@ -35,13 +35,12 @@ class LoadError(Exception):
 class Loader:
     """The inputs of one request."""
 
-    __slots__ = ("_call", "_extras", "_head", "_inputs", "_target")
+    __slots__ = ("_call", "_extras", "_inputs", "_target")
 
     def __init__(self, call: PackedCall, blobs: Iterator[io.BytesIO]) -> None:
         self._call = call
         self._target = None if call.target is None else _received(call.target, blobs)
         self._extras = None if call.extras is None else _received(call.extras, blobs)
-        self._head = [part for part in (self._target, self._extras) if part is not None]
         self._inputs = [_received(field, blobs) for field in call.inputs]
 
     def load(self, index: int, is_earlier_code_running: bool) -> Loaded:
@@ -53,9 +52,10 @@ class Loader:
         role, context, visit = "target", None, None
         try:
             target = imported(*call.name) if isinstance(call.name, tuple) else call.name
-            if not self._head:
+            if self._target is None and self._extras is None:
                 role = "input"
-                return Loaded(target, pickle.loads(input.data, buffers=input.opened(copy=False)), None, None)
+                buffers = input.opened(copy=False) if input.buffers else None
+                return Loaded(target, pickle.loads(input.data, buffers=buffers), None, None)
             unpickler = self._unpickler(input)
             if self._target is not None:
                 target, _ = unpickler.load()
@@ -68,8 +68,9 @@ class Loader:
             raise LoadError(role) from failure
 
     def _unpickler(self, input: Received) -> pickle.Unpickler:
-        buffers = [buffer for part in self._head for buffer in part.opened(copy=True)]
-        data = b"".join([part.data for part in (*self._head, input)])
+        head = [part for part in (self._target, self._extras) if part is not None]
+        buffers = [buffer for part in head for buffer in part.opened(copy=True)]
+        data = b"".join([part.data for part in (*head, input)])
         if self._target is not None:
             garbage.size += len(self._target.data) + sum(map(len, buffers))
         return pickle.Unpickler(io.BytesIO(data), buffers=buffers + input.opened(copy=False))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -60,7 +61,8 @@ def pack_initializer(initializer: Callable[[], object]) -> Initializer:
     return Initializer(packed, tuple(pickler.session.needs), classes)
 
 
-class _Head(NamedTuple):
+@dataclass(slots=True)
+class _Head:
     name: tuple[str, str] | str | None
     target: Packed | Definition | None
     extras: Packed | None
@@ -93,7 +95,10 @@ class Packer:
         while True:
             try:
                 head = self._head(call, target)
-                inputs = self._inputs(head, call, needs)
+                is_single = call.series is None and type(call) is not Batch
+                inputs = (
+                    [self._input(head.pickler, call.input)] if is_single else self._inputs(head, call, needs)
+                )
                 break
             except _Unsendable as failure:
                 self._leave_out(failure)
@@ -104,7 +109,7 @@ class Packer:
         else:
             field = head.target and head.target.to_field(blobs)
         extras = head.extras and head.extras.to_field(blobs)
-        fields = tuple([each.to_field(blobs) for each in inputs])
+        fields = tuple(map(Packed.to_field, inputs, itertools.repeat(blobs)))
         has_caches = isinstance(target, Sealed) or (bool(needs) and CacheDefinition in map(type, needs))
         return PackedCall(head.name, field, extras, fields, call.position, has_caches)
 
@@ -145,31 +150,31 @@ class Packer:
             pickler.session.within_code = False
 
     def _inputs(self, head: _Head, call: Call, needs: list[Definition]) -> list[Packed]:
-        pickler = head.pickler
-        if call.series is not None or type(call) is Batch:  # The head's own memo must stay as it is.
-            pickler = CallPickler(self._borrow, self._unsendable)
-            pickler.session.stand_ins = head.pickler.session.stand_ins
+        """For a series or a batch, whose head is used again. So its own memo must stay as it is."""
+        pickler = CallPickler(self._borrow, self._unsendable)
+        pickler.session.stand_ins = head.pickler.session.stand_ins
         inputs: Sequence[Any] = call.input if type(call) is Batch else (call.input,)
         packed: list[Packed] = []
         for input in inputs:
-            if pickler is not head.pickler:
-                pickler.memo = head.pickler.memo
+            pickler.memo = head.pickler.memo
             try:
                 packed.append(self._input(pickler, input))
-            except Exception as error:
-                reraise_interruption(error)
+            except _Unsendable:
                 if not packed:
-                    raise _Unsendable("input", input) from error
+                    raise
                 break
-        if pickler is not head.pickler:
-            needs += pickler.session.needs
+        needs += pickler.session.needs
         return packed
 
     def _input(self, pickler: CallPickler, input: Any) -> Packed:
-        if self._shared is None or type(input) is not dict:
-            return pickler.pack(input)
-        lean = self._shared.lean(input)
-        packed = pickler.pack(lean)
+        try:
+            if self._shared is None or type(input) is not dict:
+                return pickler.pack(input)
+            lean = self._shared.lean(input)
+            packed = pickler.pack(lean)
+        except Exception as error:
+            reraise_interruption(error)
+            raise _Unsendable("input", input) from error
         if packed.buffers or len(packed.data) >= WORTH_SHARING:
             self._shared.suspect(lean)
         return packed
