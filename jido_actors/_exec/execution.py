@@ -8,20 +8,20 @@ the caller if that is blocked in the call, and otherwise a borrowed thread. A ki
 from __future__ import annotations
 
 import contextvars
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from threading import get_ident
-from typing import Any, NamedTuple
+from typing import Any
 
 from jido_actors._action.results import Err
 from jido_actors._call.outcomes import cannot_cross
 from jido_actors._exec import states
 from jido_actors._exec.audience import Audience
 from jido_actors._exec.chain import machine_for
-from jido_actors._exec.messages import Abort, Cancel, Cause, Expire, Watch
+from jido_actors._exec.messages import Abort, Cancel, Cause, Expire, Watch, verdict_for
 from jido_actors._exec.owner import Owner
+from jido_actors._exec.parent import Parent
 from jido_actors._exec.states import DONE, FLUSHING, RUNNING, STOPPING, TRANSITIONS
 from jido_actors._loop.inline import InlineActor
 from jido_actors._loop.interrupts import reraise_interruption, synchronized
@@ -46,7 +46,6 @@ from jido_actors._pool.backend import (
     Emitted,
     Ended,
     JobEvent,
-    JobListener,
     Patience,
     Request,
     Started,
@@ -60,14 +59,6 @@ from jido_actors.telemetry._tracker import Trace
 
 # For the driver: a method and its arguments.
 Event = tuple[Callable[..., Sequence[Command]], tuple[Any, ...]]
-
-
-class Parent(NamedTuple):
-    """What an execution that runs inside another knows of that one. To it, this execution is one job."""
-
-    call: Call
-    listener: JobListener
-    deadline: float | None
 
 
 class Execution(InlineActor):
@@ -227,7 +218,6 @@ class Execution(InlineActor):
         elif type(event) is Cut:
             self._post_about(event, lambda call, _: self._machine.on_cut(call, event.kept))
         elif type(event) is Started and self._parent is not None and self._alarm is None:
-            # A nested call's limit counts from when its first Action started, and not the wait for a worker.
             seconds = self._parent.call.timeout or 0.0
             self._expire_at(event.at + seconds, seconds)
 
@@ -402,14 +392,9 @@ class Execution(InlineActor):
         if self._packer is None:
             # A caller that is blocked in the call cannot change its arrays, so those need not be copied.
             self._packer = self._backend.new_packer(self._bell is not None)
-        deadline, parent, reports_start = self._deadline, self._parent, False
-        if parent is not None:
-            call = dataclasses.replace(call, visit=parent.call.visit, may_start=parent.call.may_start)
-            limit = parent.call.timeout
-            reports_start = limit is not None and deadline is None
-            own = self._supervisor._loop.now() + limit if limit is not None and deadline is None else deadline
-            deadline = min(filter(None, (own, parent.deadline)), default=None)
-        request = Request(call, self.trace, deadline, self._variables, self._packer, reports_start)
+        request = Request(call, self.trace, self._deadline, self._variables, self._packer)
+        if self._parent is not None:
+            request = self._parent.bound(request, self._supervisor._loop.now())
         return self._backend.prepare(request, self._on_job_event)
 
     def _nested(self, call: Call) -> Execution:
@@ -486,13 +471,7 @@ class Execution(InlineActor):
         if not doomed:
             self._on_quiet()
             return
-        cause = self._cause
-        if isinstance(cause, Abort | Cancel):
-            verdict = cause.error
-        elif isinstance(cause, Expire):
-            verdict = ActionTimeoutError("the call timed out")
-        else:
-            verdict = ExecutionCancelledError("the execution is over")
+        verdict = verdict_for(self._cause)
         for job in doomed:
             self._kill(job, verdict)
 

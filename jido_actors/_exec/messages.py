@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jido_actors._exec.owner import Owner
 from jido_actors._machine import Finish
-from jido_actors.errors import JidoError
+from jido_actors.errors import ActionTimeoutError, ExecutionCancelledError, JidoError
 
 
 class Abort(NamedTuple):
@@ -31,3 +31,12 @@ class Watch(NamedTuple):
 
 
 Cause = Finish | Abort | Expire | Cancel  # Of an execution's end.
+
+
+def verdict_for(cause: Cause) -> JidoError:
+    """What the jobs that are still running end with."""
+    if isinstance(cause, Abort | Cancel):
+        return cause.error
+    if isinstance(cause, Expire):
+        return ActionTimeoutError("the call timed out")
+    return ExecutionCancelledError("the execution is over")
