@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import os
 import random
 import sys
 from typing import Any
@@ -17,11 +18,10 @@ from jido_actors.errors import JidoError
 class Preloaded:
     def __init__(self, names: list[str]) -> None:
         descriptors, filters = open_descriptors(), active_filters().copy()
-        gc.freeze()  # So that the search for generators sees only what is new.
         self.failure = _import_all(names)
         self.descriptors = open_descriptors() - descriptors
         self.warning_filters = [each for each in active_filters() if each not in filters]
-        self._generators = _find_generators()
+        self._generators = _find_generators() if names else []
 
     def add(self, names: list[str]) -> None:
         """Modules of this library that the host has loaded since, so that no worker has to."""
@@ -33,7 +33,7 @@ class Preloaded:
         """In a new worker, which would otherwise draw the same numbers as every other."""
         for generator in self._generators:
             if isinstance(generator, random.Random):
-                generator.seed()
+                generator.seed(int.from_bytes(os.urandom(32)))  # A subclass may insist on an argument.
             elif hasattr(generator, "random_raw"):  # NumPy's source of bits, which each `Generator` has.
                 generator.__init__()
             else:  # A `RandomState` makes normal numbers in pairs, and may have kept one.
@@ -53,5 +53,6 @@ def _find_generators() -> list[Any]:
     kinds: tuple[type, ...] = (random.Random,)
     if numpy := sys.modules.get("numpy.random"):
         kinds += (numpy.BitGenerator, numpy.RandomState)
+    gc.unfreeze()  # A module may have frozen its objects, which hides them.
     # Not `isinstance`, which would wake a lazy proxy by asking for its `__class__`.
     return [each for each in gc.get_objects() if issubclass(type(each), kinds)]

@@ -286,8 +286,10 @@ def test_an_actions_own_alarm_never_cuts_a_frame_short(single):
 
 def test_workers_do_not_share_the_generators_of_a_preloaded_module(tmp_path, monkeypatch):
     (tmp_path / "dice.py").write_text(
-        "import random, numpy.random as np\n"
-        "held = [random.Random(1), np.default_rng(1), np.RandomState(1)]\n"
+        "import gc, random, numpy.random as np\n"
+        "class Keyed(random.Random):\n    def seed(self, key):\n        super().seed(f'key {key}')\n"
+        "held = [random.Random(1), Keyed(1), np.default_rng(1), np.RandomState(1)]\n"
+        "gc.freeze()\n"
         "def roll():\n    return [each.random() for each in held]"
     )
     monkeypatch.syspath_prepend(tmp_path)
