@@ -28,10 +28,16 @@ from jido_actors._wire.directory import current_directory
 from jido_actors._wire.registered import inherit
 
 _ENVIRON, _ENVIRONB = os.environ, os.environb
+# Python's own, from before `preload`.
+_DEFAULT_FILTERS = active_filters().copy()
+_DEFAULT_DECIMAL_SETTINGS = decimal_settings(decimal.Context())
 
 
 class InheritedSettings:
-    """The initializer may choose a user, a umask, a decimal context and warning filters. Those prevail."""
+    """The initializer may choose a user, a umask, a decimal context and warning filters. Those prevail.
+
+    The decimal context and the filters of preloaded modules give way to the host's, but not to the defaults.
+    """
 
     def __init__(self, preloaded_filters: list[Any]) -> None:
         self._host: Ambient | None = None
@@ -40,6 +46,7 @@ class InheritedSettings:
         self._levels_mark = object()
         self._filters: list[Any] = []
         self._preloaded_filters = preloaded_filters
+        self._preloaded_decimal_context = decimal.getcontext().copy()
         self.decimal_context = decimal.Context()  # Each call gets a copy.
         # What the initializer chose.
         self._own_credentials: tuple[Credentials | None, Credentials] | None = None  # Before it, and after.
@@ -115,7 +122,7 @@ class InheritedSettings:
         if "umask" in touched:
             os.umask(umask := os.umask(0o077))
             self._own_umask = None if umask == host.umask else umask
-        if decimal_settings(decimal.getcontext()) != host.decimal_settings:
+        if decimal_settings(decimal.getcontext()) != decimal_settings(self.decimal_context):
             self.decimal_context, self._owns_decimal_context = decimal.getcontext().copy(), True
         # By identity, since a filter that the host has too may have been moved to the front.
         inherited = set(map(id, self._filters))
@@ -123,8 +130,16 @@ class InheritedSettings:
         self._convert(host)
 
     def _convert(self, host: Ambient) -> None:
-        self._filters = [*self._own_filters, *map(_filter, host.warning_filters), *self._preloaded_filters]
-        if not self._owns_decimal_context:
+        chosen = list(map(_filter, host.warning_filters))
+        defaults: list[Any] = []
+        while chosen and chosen[-1] in _DEFAULT_FILTERS:
+            defaults.insert(0, chosen.pop())
+        self._filters = [*self._own_filters, *chosen, *self._preloaded_filters, *defaults]
+        if self._owns_decimal_context:
+            return
+        if host.decimal_settings == _DEFAULT_DECIMAL_SETTINGS:
+            self.decimal_context = self._preloaded_decimal_context
+        else:
             numbers, traps = host.decimal_settings
             self.decimal_context = decimal.Context(*numbers, [], [getattr(decimal, name) for name in traps])
 

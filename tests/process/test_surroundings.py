@@ -300,3 +300,25 @@ def test_a_worker_that_cannot_follow_the_host_runs_nothing(tmp_path):
         print(jido.run(os.getuid, supervisor=jido.Supervisor(preload=["demoted"])).error.message)
     """
     assert "cannot take on the host's settings" in run_script(tmp_path, source)
+
+
+def test_what_a_preloaded_module_chose_holds_until_the_host_chooses(tmp_path):
+    (tmp_path / "money.py").write_text(
+        "import decimal, warnings\n"
+        "decimal.getcontext().prec = 5\n"
+        "warnings.simplefilter('error', DeprecationWarning)\n"
+        "def third():\n    return str(decimal.Decimal(1) / 3)\n"
+        "def old():\n    warnings.warn('old', DeprecationWarning)"
+    )
+    source = """
+        import decimal, warnings, jido_actors as jido
+
+        with jido.Supervisor(1, preload=["money"], initializer=int) as supervisor, supervisor.as_default():
+            assert jido.run("money:third") == jido.Ok("0.33333")
+            assert jido.run("money:old").error.raised(DeprecationWarning)
+            decimal.getcontext().prec = 2
+            warnings.simplefilter("ignore")
+            assert jido.run("money:third") == jido.Ok("0.33")
+            assert jido.run("money:old")
+    """
+    run_script(tmp_path, source)
