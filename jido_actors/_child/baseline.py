@@ -79,7 +79,9 @@ def _identity(descriptor: int) -> tuple[int, int] | None:
 
 # In the order in which they are put back: a timer must be off before its signal loses its handler.
 _WATCHED: list[tuple[Topic, _Setting]] = [
-    ("recursion", _Setting(sys.getrecursionlimit, sys.setrecursionlimit)),
+    ("interpreter", _Setting(sys.getrecursionlimit, sys.setrecursionlimit)),
+    ("interpreter", _Setting(sys.get_int_max_str_digits, sys.set_int_max_str_digits)),
+    ("interpreter", _Setting(sys.getswitchinterval, sys.setswitchinterval)),
     ("sockets", _Setting(socket.getdefaulttimeout, socket.setdefaulttimeout)),
     ("timers", _each(_read_timer, _write_timer, _TIMERS)),
     ("signals", _each(lambda number: _native_signal.getsignal(number), signal.signal, _SIGNALS)),

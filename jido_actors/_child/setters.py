@@ -19,8 +19,8 @@ from types import FrameType
 from typing import Any, Literal
 
 Topic = Literal[
-    "credentials", "descriptors", "environment", "limits", "locale", "namespaces", "processes", "random",
-    "recursion", "scheduling", "signals", "sockets", "time zone", "timers", "umask", "watchdog",
+    "credentials", "descriptors", "environment", "interpreter", "limits", "locale", "namespaces", "processes",
+    "random", "scheduling", "signals", "sockets", "time zone", "timers", "umask", "watchdog",
 ]  # fmt: skip
 
 touched: set[Topic] = set()  # Whoever looks after a topic takes it out.
@@ -29,7 +29,7 @@ variables: set[bytes] = set()  # The environment variables that were set or remo
 set_by_imports: dict[object, Callable[[], object]] = {}
 
 # The functions that this holds for. Each takes the new value last.
-_LASTING = {"setdefaulttimeout", "setlocale", "setrecursionlimit", "setrlimit", "signal"}
+_LASTING = {"set_int_max_str_digits", "setdefaulttimeout", "setlocale", "setrecursionlimit", "setrlimit", "signal"}
 _IMPORT = sys.modules["importlib._bootstrap"]._find_and_load.__code__
 
 _OS = "os posix"  # Pickles name the second.
@@ -39,6 +39,7 @@ _SETTERS: list[tuple[Topic, str, str]] = [
     ("credentials", _OS, "setgroups initgroups"),
     ("descriptors", _OS, "close closerange dup2"),
     ("environment", _OS, "putenv unsetenv"),  # `os.environ` calls them too.
+    ("interpreter", "sys", "setrecursionlimit set_int_max_str_digits setswitchinterval"),
     ("limits", "resource", "setrlimit prlimit"),
     ("locale", "_locale", "setlocale"),
     ("locale", "locale", "_setlocale"),
@@ -46,7 +47,6 @@ _SETTERS: list[tuple[Topic, str, str]] = [
     ("processes", _OS, "fork forkpty posix_spawn posix_spawnp system"),
     ("processes", "subprocess", "_fork_exec"),
     ("processes", "_posixsubprocess", "fork_exec"),
-    ("recursion", "sys", "setrecursionlimit"),
     ("scheduling", _OS, "nice setpriority sched_setaffinity sched_setscheduler"),
     ("signals", "_signal", "signal pthread_sigmask"),
     ("signals", "signal", "set_wakeup_fd"),

@@ -128,6 +128,8 @@ PUT_BACK = {
     "seed": (lambda: random.seed(1), lambda: random.random() == random.Random(1).random()),
     "imported seed": (lambda seed=random.seed: seed(1), lambda: random.random() == random.Random(1).random()),
     "recursion": (lambda: sys.setrecursionlimit(80), lambda: sys.getrecursionlimit()),
+    "digits": (lambda: sys.set_int_max_str_digits(640), lambda: sys.get_int_max_str_digits()),
+    "switching": (lambda: sys.setswitchinterval(10), lambda: sys.getswitchinterval()),
     "profiler": (lambda: sys.setprofile(lambda *_: None), lambda: sys.getprofile() is None),
     "warnings": (lambda: warnings.simplefilter("ignore"), lambda: warnings.filters[0][0]),
     "affinity": (
