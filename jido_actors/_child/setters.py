@@ -29,7 +29,14 @@ variables: set[bytes] = set()  # The environment variables that were set or remo
 set_by_imports: dict[object, Callable[[], object]] = {}
 
 # The functions that this holds for. Each takes the new value last.
-_LASTING = {"set_int_max_str_digits", "setdefaulttimeout", "setlocale", "setrecursionlimit", "setrlimit", "signal"}
+_LASTING = {
+    "set_int_max_str_digits",
+    "setdefaulttimeout",
+    "setlocale",
+    "setrecursionlimit",
+    "setrlimit",
+    "signal",
+}
 _IMPORT = sys.modules["importlib._bootstrap"]._find_and_load.__code__
 
 _OS = "os posix"  # Pickles name the second.

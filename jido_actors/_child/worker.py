@@ -250,11 +250,12 @@ class Worker:
 
     def _answer(self, call: CallMessage, number: int, outcome: Outcome, began: float) -> bool:
         """Returns whether it was a success."""
+        if call.stops_group and isinstance(outcome, Err):
+            self._stop_group(call)  # Now, since others could start a hundred items while a traceback is read.
         kind, payload, blobs = self._encode(outcome)
         is_doomed = False
         if kind == frames.FAILURE:
-            if call.stops_group and call.group and self._stopped_groups is not None:
-                self._stopped_groups.add(call.group)
+            self._stop_group(call)
             is_doomed = self._confinement is None and self._leftovers.exist(self._context)
         if self._segments is not None and self._segments.created:
             self._segments.end_call(is_success=kind != frames.FAILURE)
@@ -270,6 +271,10 @@ class Worker:
         if is_doomed or self._confinement is not None:  # Its answer counts only once it is dead.
             os._exit(0)
         return kind != frames.FAILURE
+
+    def _stop_group(self, call: CallMessage) -> None:
+        if call.stops_group and call.group and self._stopped_groups is not None:
+            self._stopped_groups.add(call.group)
 
     def _encode(self, outcome: Outcome) -> tuple[int, bytes, list[frames.Buffer]]:
         blobs: list[frames.Buffer] = []

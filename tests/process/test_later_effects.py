@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
@@ -165,3 +166,15 @@ def test_a_failure_marks_its_group_as_stopped_in_every_worker():
     with jido.Supervisor(max_calls_per_worker=1) as supervisor, supervisor.as_default():
         group = jido.run(Flow("each", [Map("items", fail, over=[1])], output={})).error.details["group"]
         assert [jido.run(is_stopped, {"group": each}) for each in (group, group + 1)] == [Ok(True), Ok(False)]
+
+
+def test_a_group_is_stopped_before_the_error_is_written_out(single):
+    class Declined(Exception):
+        def __str__(self):
+            return f"stopped: {any(worker_object()._stopped_groups._slots)}"
+
+    def fail():
+        raise Declined
+
+    error = jido.run(Flow("each", [Map("items", fail, over=[1])], output={})).error
+    assert "stopped: False" in error.message and "stopped: True" in "".join(traceback.format_exception(error))
