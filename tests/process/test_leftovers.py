@@ -227,13 +227,14 @@ def test_a_module_keeps_what_it_set_as_it_was_imported(single, tmp_path, monkeyp
 
 
 def test_an_alarm_that_rings_after_its_action_does_not_end_the_worker():
-    class Ringing:
-        def __del__(self):
+    class Ringing(Exception):
+        def __str__(self):  # The worker asks for it as it writes the answer.
             signal.raise_signal(signal.SIGALRM)
+            return "rang"
 
     def ring_late():
         signal.alarm(100)
-        return Ringing()  # It cannot cross, and is dropped once the answer has gone.
+        raise Ringing
 
     def prepare():
         signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
