@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Callable, Iterable
 from typing import IO, Any
@@ -89,8 +90,13 @@ class Supervisor(BaseSupervisor):
 
     def _make_backend(self) -> Backend[Any]:
         pool = Pool(self._options, self._output)
-        weakref.finalize(self, pool.abandon).atexit = False
+        weakref.finalize(self, _abandon, pool, os.getpid()).atexit = False
         return pool
+
+
+def _abandon(pool: Pool, pid: int) -> None:
+    if pid == os.getpid():  # In a fork, the numbers of its descriptors may have become others'.
+        pool.abandon()
 
 
 class InProcessSupervisor(BaseSupervisor):

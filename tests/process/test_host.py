@@ -179,6 +179,29 @@ def test_a_forked_host_gets_its_own_runtime_and_leaves_the_parents_alone(tmp_pat
     assert output_of(host) == "Ok(None) True\n"
 
 
+def test_a_fork_that_drops_a_supervisor_does_not_close_the_parents_pool(tmp_path):
+    script = """
+        import gc, os, signal, warnings
+        import jido_actors as jido
+        from tests.support import eventually
+
+        warnings.filterwarnings("ignore", ".*multi-threaded.*")
+        own = jido.Supervisor(initializer=signal.pause)
+        handle = jido.run_async(os.getpid, supervisor=own)
+        eventually(lambda: own.stats().starting)
+        jido.cancel(handle)
+        pool = own._backend
+        if (child := os.fork()) == 0:
+            del own, handle
+            gc.collect()
+            # The numbers of that pool's descriptors may now be those of the fork's own workers.
+            print(jido.run(lambda: 1), pool.queue.is_closed, flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+    """
+    assert run_script(tmp_path, script) == "Ok(1) False\n"
+
+
 @pytest.mark.parametrize("supervisor_class", ["Supervisor", "InProcessSupervisor"])
 def test_the_interpreter_exits_with_its_own_code_while_work_runs(tmp_path, gate, supervisor_class):
     script = f"""
