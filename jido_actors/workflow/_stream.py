@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
 from collections import deque
@@ -120,7 +121,7 @@ class Stream:
 
     def __next__(self) -> Any:
         while (item := self._feed.take()) is _NOTHING_YET:
-            _blocked(self._feed.on_news)
+            _blocked(self._on_news)
         if item is _END:
             raise StopIteration
         return item
@@ -130,7 +131,7 @@ class Stream:
 
     async def __anext__(self) -> Any:
         while (item := self._feed.take()) is _NOTHING_YET:
-            await _woken(self._feed.on_news)
+            await _woken(self._on_news)
         if item is _END:
             raise StopAsyncIteration
         return item
@@ -148,7 +149,7 @@ class Stream:
         await self.aclose()
 
     def __del__(self) -> None:
-        if hasattr(self, "_execution") and not self._handle.done() and not sys.is_finalizing():
+        if hasattr(self, "_execution") and not sys.is_finalizing() and self._is_running_here():
             # Not here, since the collector may have interrupted this thread anywhere.
             reactor.call_soon(self._execution.abort, _closed())
 
@@ -159,10 +160,21 @@ class Stream:
         """Any thread may read a stream, in its owner's name."""
         self._execution.deliver(Watch(self._execution.owner, wake))
 
+    def _is_running_here(self) -> bool:
+        """In a fork, the run is the parent's, and nothing more of it will be heard."""
+        return self._handle._owner.pid == os.getpid() and not self._handle.done()
+
+    def _on_news(self, wake: Callable[[], object]) -> None:
+        if self._handle._owner.pid != os.getpid():
+            raise self._handle._owner.refusal()
+        self._feed.on_news(wake)
+
     def _cancel(self, wake: Callable[[], object]) -> None:
-        if not self._handle.done():
+        if self._is_running_here():
             reactor.call_soon(self._execution.abort, _closed())  # There, Ctrl-C cannot cut it short.
-        self._watch(wake)
+            self._watch(wake)
+        else:
+            wake()
 
 
 def _blocked(subscribe: Callable[[Callable[[], object]], None]) -> None:

@@ -2,12 +2,15 @@
 
 import asyncio
 import gc
+import subprocess
 import threading
+
+import pytest
 
 import jido_actors as jido
 from jido_actors.errors import SaverError
 from jido_actors.workflow import Completed, Emit, Interrupted, MemorySaver, interrupt
-from tests.support import eventually, pause, wait_for_exit
+from tests.support import eventually, output_of, pause, start_script, wait_for_exit
 from tests.workflow.driver import WatchedSaver, fails, fan, line
 
 
@@ -116,6 +119,42 @@ def test_dropping_a_stream_cancels_its_run(processes, gate):
     del stream
     gc.collect()
     wait_for_exit(visitor.pid)
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [
+        ("del stream; gc.collect()", ""),
+        ("stream.close()", ""),
+        ("asyncio.run(stream.aclose())", ""),
+        ("list(stream)", "not_owner\n"),
+    ],
+)
+def test_a_fork_leaves_a_stream_to_its_parent(tmp_path, gate, use, expected):
+    script = f"""
+        import asyncio, gc, os, signal, sys, warnings
+        import jido_actors as jido
+        from tests.workflow.driver import line
+        from tests.support import pause
+
+        warnings.filterwarnings("ignore", ".*multi-threaded.*")
+        workflow = line(("a", lambda state: pause(state["gate"]))).compile()
+        stream = workflow.stream_events(dict(gate=sys.argv[1]))
+        sys.stdin.readline()
+        if (child := os.fork()) == 0:
+            signal.alarm(5)
+            try:
+                {use}
+            except jido.errors.InvalidHandleError as error:
+                print(error.details["reason"])
+            print(jido.run(lambda: 1), flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+        print(stream.result)
+    """
+    host = start_script(tmp_path, script, gate.path, stdin=subprocess.PIPE)
+    gate.arrival()
+    assert output_of(host) == f"{expected}Ok(1)\nNone\n"
 
 
 def test_a_failed_write_closes_every_span_once(supervisor):
