@@ -127,7 +127,7 @@ class Execution(InlineActor):
                 self.owner.running.add(self)
             self._begin(timeout)
             if not self._machine.holds_resources or self.state is not RUNNING:
-                self._drive(patience, steps=1 if patience is Patience.NONE else 2)
+                self._drive(patience, 1 if patience is Patience.NONE else 2)
             elif self._events:
                 self._find_driver()
         except BaseException:

@@ -84,7 +84,7 @@ class Mailbox:
         if isinstance(reply_to, pykka.ActorRef):
             self.put = functools.partial(_tell, reply_to)
             self.unread = getattr(reply_to.actor_inbox, "qsize", int)
-        elif isinstance(reply_to, queue.Queue | queue.SimpleQueue) and getattr(reply_to, "maxsize", 0) <= 0:
+        elif isinstance(reply_to, (queue.Queue, queue.SimpleQueue)) and getattr(reply_to, "maxsize", 0) <= 0:
             self.put, self.unread = functools.partial(_put, reply_to), reply_to.qsize
         elif asyncio is not None and isinstance(reply_to, asyncio.Queue) and reply_to.maxsize <= 0:
             try:

@@ -82,7 +82,7 @@ def run(
         return Err(error)
     chain = Chain(target, input, context, max_continuations, max_concurrency)
     trace = new_trace(context)
-    tracker = new_tracker(trace, queued=timeout is not None)
+    tracker = new_tracker(trace, timeout is not None)
     return Execution(chain, supervisor, trace, NOBODY if tracker is None else Audience(tracker)).run(timeout)
 
 
@@ -145,22 +145,25 @@ def run_async(
             input = isolate(input)
         context = isolate(context) if context else context
         machine = Chain(target, input, context, max_continuations, max_concurrency)
-    return launch(machine, context=context, supervisor=supervisor, reply_to=reply_to, timeout=timeout)
+    return launch(machine, context, supervisor, reply_to, timeout)
 
 
 def launch(
     machine: Machine,
-    *,
     context: Mapping[str, Any],
     supervisor: BaseSupervisor | None,
     reply_to: Any = None,
-    feed: Feed | None = None,
     timeout: float | None = None,
+    feed: Feed | None = None,
     handle_class: Callable[[Execution, Owner, int], H] = Handle,  # type: ignore[assignment]
 ) -> H:
     """Start any machine. A bad `supervisor` or `reply_to` raises before the machine is touched."""
     ref, owner = _next_ref(), current_owner()
-    execution = _execution(machine, context, supervisor, True, reply_to, feed, ref)
+    trace = new_trace(context)
+    tracker = new_tracker(trace, True, None if feed is None else feed.put)
+    mailbox = None if reply_to is None else Mailbox(reply_to, owner.waker)
+    audience = NOBODY if tracker is None and mailbox is None else Audience(tracker, mailbox, feed, ref)
+    execution = Execution(machine, chosen(supervisor), trace, audience)
     execution.owner = owner
     is_in_step, owner.is_in_step = owner.is_in_step, False
     execution.launch(timeout, Patience.BRIEF if is_in_step else Patience.NONE)
@@ -176,23 +179,10 @@ def complete(
     reply_to: Any = None,
 ) -> Any:
     """Run any machine to its end. Unless it is `timed`, handlers run on this thread."""
-    return _execution(machine, context, supervisor, timed, reply_to, None, _next_ref()).run()
-
-
-def _execution(
-    machine: Machine,
-    context: Mapping[str, Any],
-    supervisor: BaseSupervisor | None,
-    queued: bool,
-    reply_to: Any,
-    feed: Feed | None,
-    ref: int,
-) -> Execution:
     trace = new_trace(context)
-    tracker = new_tracker(trace, queued=queued, observer=None if feed is None else feed.put)
     mailbox = None if reply_to is None else Mailbox(reply_to, current_owner().waker)
-    audience = NOBODY if tracker is None and mailbox is None else Audience(tracker, mailbox, feed, ref)
-    return Execution(machine, chosen(supervisor), trace, audience)
+    audience = Audience(new_tracker(trace, timed), mailbox, None, _next_ref())
+    return Execution(machine, chosen(supervisor), trace, audience).run()
 
 
 def checked_call(

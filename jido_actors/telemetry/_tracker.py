@@ -32,7 +32,14 @@ class Trace(NamedTuple):
 
 def new_trace(context: Mapping[str, Any]) -> Trace:
     """The ids of a new execution. A subscription may move it into a trace of its own."""
-    trace = _own_trace(context)
+    outer = current_context.get()
+    if outer is not None:  # An Action makes the call.
+        trace = Trace(outer.execution_id, outer.trace_id, outer.span_id, outer._carrier)
+    else:
+        execution_id = new_id(16)
+        header = context.get("traceparent") if context else None
+        match = _TRACEPARENT.fullmatch(header.strip()) if isinstance(header, str) else None
+        trace = Trace(execution_id, match[1], match[2]) if match else Trace(execution_id, execution_id, None)
     for subscription in registry.subscriptions:
         if subscription._adopt is not None:
             try:
@@ -42,19 +49,7 @@ def new_trace(context: Mapping[str, Any]) -> Trace:
     return trace
 
 
-def _own_trace(context: Mapping[str, Any]) -> Trace:
-    """The ids of the Action that makes the call, of a `traceparent`, or fresh ones."""
-    outer = current_context.get()
-    if outer is not None:
-        return Trace(outer.execution_id, outer.trace_id, outer.span_id, outer._carrier)
-    execution_id = new_id(16)
-    header = context.get("traceparent") if context else None
-    if isinstance(header, str) and (match := _TRACEPARENT.fullmatch(header.strip())):
-        return Trace(execution_id, match[1], match[2])
-    return Trace(execution_id, execution_id, None)
-
-
-def new_tracker(trace: Trace, *, queued: bool, observer: Observer | None = None) -> Tracker | None:
+def new_tracker(trace: Trace, queued: bool, observer: Observer | None = None) -> Tracker | None:
     """`None` if nobody listens. Unless `queued`, handlers run on the thread that emits."""
     subscriptions = () if not registry.subscriptions or in_handler.get() else registry.subscriptions
     if not subscriptions and observer is None:
