@@ -151,6 +151,8 @@ class Machine:
 
     # Whether `close` must run, on a thread that may block, before anybody sees the result.
     holds_resources = False
+    # Whether one call is running, whose `Ok` would be its result. It then need not be given that answer.
+    finishes_at_success = False
 
     def start(self, tracing: bool) -> Sequence[Command]:
         """The first event. Without `tracing`, make no spans."""
@@ -183,10 +185,6 @@ class Machine:
         """If it `holds_resources`, runs once, however the execution ends, after its calls are dead."""
 
     # The rest may be asked from any thread, in the middle of an event, so they only read.
-
-    def finishes_at_success(self) -> bool:
-        """Whether it would answer an `Ok` with `Finish`, at once and without running user code."""
-        return False
 
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
         return timed_out("the call", seconds, started)

@@ -41,8 +41,6 @@ PLAIN_TARGETS = frozenset({Action, FunctionType})
 class Chain(Machine):
     """Runs an Action itself. While a Flow runs, it passes each event to that Flow's scheduler."""
 
-    __slots__ = ("_concurrency", "_context", "_flow", "_hops", "_input", "_limit", "_target", "_tracing")
-
     def __init__(
         self,
         target: Any,
@@ -83,9 +81,6 @@ class Chain(Machine):
         assert self._flow is not None
         return self._through(self._flow.on_timer(timer))
 
-    def finishes_at_success(self) -> bool:
-        return self._flow is None
-
     def timeout_error(self, seconds: float, started: bool) -> JidoError:
         flow, target = self._flow, innermost(self._target)
         if flow is None and isinstance(target, Flow):  # There was no time even to start it.
@@ -119,6 +114,7 @@ class Chain(Machine):
             self._prepare(target, input)
         except JidoError as error:
             return (Finish(Err(error)),)
+        self.finishes_at_success = self._flow is None
         if self._flow is not None:
             return self._through(self._flow.start(self._tracing))
         input = self._input

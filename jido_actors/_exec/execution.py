@@ -245,18 +245,21 @@ class Execution(InlineActor):
             self._hint = self._hint or ended.hint
         if self.state is not RUNNING:
             return None if self._jobs else self._on_quiet
+        # The commonest end runs no user code, so it needs no driver, and no thread is woken for it.
+        has_listeners = self.audience.tracker is not None or self._has_logged or self._has_progress
+        if self._machine.finishes_at_success and not has_listeners:
+            self.result = self._backend.plain_success(ended)
+            if self.result is not None:
+                self._cause = _FINISHED
+                self.state, self._ender = TRANSITIONS[self.state, states.FINISH], get_ident()
+                return self._announce
         self._events.append((self._hear_end, (call, ended)))
         if self._driver is not None:
             return None
         tracker = self.audience.tracker
-        if (ended.may_drive or self._only_finishes(ended)) and not (tracker and tracker.is_synchronous):
+        if ended.may_drive and not (tracker is not None and tracker.is_synchronous):
             return functools.partial(self._drive, Patience.BLOCKED)
         return self._find_driver
-
-    def _only_finishes(self, ended: Ended) -> bool:
-        """Whether even the reactor may drive, since no user code can run. It saves waking a thread."""
-        is_last = self._bell is None and len(self._events) == 1 and self._machine.finishes_at_success()
-        return is_last and self._backend.is_plain_success(ended)
 
     def _post_about(self, event: Emitted | Cut, hear: Callable[..., Sequence[Command]]) -> bool:
         """Returns false if the job has ended."""
@@ -300,13 +303,10 @@ class Execution(InlineActor):
                         if isinstance(command, Call):
                             is_last = command is commands[-1] and steps > 0
                             self._submit(command, patience if is_last else Patience.NONE)
-                        elif not isinstance(command, Finish):
-                            self._carry_out(command)
-                        elif self._finish_at_once(command):
-                            self._announce()
-                            return
-                        else:
+                        elif isinstance(command, Finish):
                             self.tell(command)
+                        else:
+                            self._carry_out(command)
                 except BaseException as failure:
                     reraise_interruption(failure)
                     self.abort(explained(self._machine.internal_error(), "internal error", failure))
@@ -457,16 +457,6 @@ class Execution(InlineActor):
 
     # Ending.
 
-    @synchronized
-    def _finish_at_once(self, finish: Finish) -> bool:
-        """Returns false if there is anything to kill, close or flush first."""
-        has_listeners = self.audience.tracker is not None or self._has_logged or self._has_progress
-        if self.state is not RUNNING or self._jobs or has_listeners or self._machine.holds_resources:
-            return False
-        self._cause, self.result = finish, finish.result
-        self.state, self._ender = TRANSITIONS[self.state, states.FINISH], get_ident()
-        return True
-
     def _kill_all(self, doomed: tuple[object, ...]) -> None:
         if not doomed:
             self._on_quiet()
@@ -535,7 +525,7 @@ class Execution(InlineActor):
         elif self.owner is not None:
             self.owner.running.discard(self)
         # A handle that is kept must keep neither the input nor a result that it has given.
-        self._machine, self._packer, self._cause, self._parent = _SPENT, None, _SPENT_CAUSE, None
+        self._machine, self._packer, self._cause, self._parent = _SPENT, None, _FINISHED, None
         for wake in self._watchers:
             wake()
         if self.owner is not None and self.audience.mailbox is not None:
@@ -551,4 +541,4 @@ class Execution(InlineActor):
 
 
 _SPENT = Machine()
-_SPENT_CAUSE = Finish(None)
+_FINISHED = Finish(None)

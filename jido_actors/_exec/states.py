@@ -27,7 +27,7 @@ class ExecutionInput(Label):
     STOP = enum.auto()
     QUIET = enum.auto()  # No job is left.
     FLUSHED = enum.auto()
-    FINISH = enum.auto()  # The machine has finished, and there is nothing to kill, close or flush.
+    FINISH = enum.auto()  # Its only call has succeeded, and there is nothing to kill, close or flush.
 
 
 RUNNING, STOPPING, FLUSHING, DONE = ExecutionState

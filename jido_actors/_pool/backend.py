@@ -114,8 +114,8 @@ class Backend(Protocol[JobType]):
     def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
         """What a job gave. This may run user code."""
 
-    def is_plain_success(self, ended: Ended) -> bool:
-        """Whether `outcomes` would give one `Ok`, at once and without running user code."""
+    def plain_success(self, ended: Ended) -> Outcome | None:
+        """The job's `Ok`, if that can be read in a moment and without running user code."""
 
     def progress(self, call: Call, payload: bytes) -> object:
         """The value that an Action emitted. This may run user code, and may raise `CodecError`."""

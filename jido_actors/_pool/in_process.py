@@ -11,7 +11,7 @@ from typing import Any
 
 from jido_actors._action.context import Context
 from jido_actors._action.isolation import isolate
-from jido_actors._action.results import Continue, Err, Outcome
+from jido_actors._action.results import Continue, Err, Ok, Outcome
 from jido_actors._action.targets import target_name
 from jido_actors._call.outcomes import decode_outcome, encode_outcome, encode_progress
 from jido_actors._call.perform import as_runnable, perform
@@ -88,8 +88,8 @@ class ThreadBackend:
     def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
         return [Err(ended.failure)]  # Only a job that was ended from outside has no outcome.
 
-    def is_plain_success(self, ended: Ended) -> bool:
-        return False
+    def plain_success(self, ended: Ended) -> Outcome | None:
+        return ended.outcome if isinstance(ended.outcome, Ok) else None
 
     def progress(self, call: Call, payload: bytes) -> object:
         return decode(payload, unknown="plain")

@@ -127,10 +127,12 @@ class RemoteBackend:
             outcomes.append(Err(ended.failure))
         return outcomes
 
-    def is_plain_success(self, ended: Ended) -> bool:
+    def plain_success(self, ended: Ended) -> Outcome | None:
         if len(ended.replies) != 1 or ended.failure is not None or self.options.sandbox is not None:
-            return False
-        return ended.replies[0].kind == VALUE and is_small_and_plain(ended.replies[0].payload)
+            return None
+        kind, _, _, payload, _ = ended.replies[0]
+        is_plain = kind == VALUE and is_small_and_plain(payload)
+        return decode_outcome(kind, payload, (), "refuse") if is_plain else None
 
     def progress(self, call: Call, payload: bytes) -> object:
         return decode(payload, unknown=self._unknown_classes(call))

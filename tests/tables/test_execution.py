@@ -66,9 +66,6 @@ class World(BaseSupervisor):
     def after_fork(self):
         pass
 
-    def is_plain_success(self, ended):
-        return False
-
     def outcomes(self, call, ended):
         return [Err(ended.failure)]
 
