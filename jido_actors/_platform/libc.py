@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import functools
 import os
@@ -17,16 +18,12 @@ _NUMBERED_OTHERWISE = ("alpha", "mips")
 
 @functools.cache
 def libc() -> Any:
-    import ctypes
-
     return ctypes.CDLL(None, use_errno=True)
 
 
 def checked(result: int) -> int:
     """The result of a call to `libc`. Raises `OSError` if that failed."""
     if result < 0:
-        import ctypes
-
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
@@ -35,7 +32,7 @@ def call(name: str, *arguments: object) -> int:
     """Call a function of the C library. Raises `OSError`, with `ENOSYS` if there is no such function."""
     try:
         function = getattr(libc(), name)
-    except (ImportError, AttributeError):  # Python can be built without `ctypes`.
+    except AttributeError:
         raise _no_such_call() from None
     return checked(function(*arguments))
 

@@ -16,11 +16,11 @@ from jido_actors._pool.logs import LogSink, log_relay
 from jido_actors._pool.options import Options
 from jido_actors._pool.remote import RemoteBackend
 from jido_actors._pool.worker import Worker, Workplace
+from jido_actors._process.connection import MOST_TICKETS
 from jido_actors._process.output import Output
 from jido_actors._process.states import BUSY, IDLE, LENT, STARTING
 
 _PATIENCE = 0.005  # How long a quick job may wait for a busy worker before more are started than cores.
-_MOST_AHEAD = 128
 _CLOSE_SECONDS = 1.5
 
 
@@ -116,7 +116,7 @@ class Pool(RemoteBackend):
         if self._may_go_ahead(first):
             self.queue.is_watched = True  # Its answer is about to wake us, so a burst need not.
             self._balance_soon()
-            room = min(_MOST_AHEAD, worker.shipment.calls_left)
+            room = min(MOST_TICKETS, worker.shipment.calls_left)
             for job in self.queue.waiting:
                 if job.order > first.order:
                     if len(jobs) >= room or not self._may_go_ahead(job):
