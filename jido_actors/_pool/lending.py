@@ -55,9 +55,10 @@ class Lender:
     def lend_to(self, job: Job, patience: Patience) -> bool:
         """Returns whether the job has been sent. If not, it is for the queue."""
         is_quick = self._speeds[job.parcel.kind] < speeds.QUICK
+        # Its place in line is read first. A job that arrives after the look below must count as later.
+        loans, order = self._loans, self._queue.arrivals + 1
         if self._queue.inbox or self._queue.waiting or not (is_quick or patience is Patience.BLOCKED):
             return False
-        loans = self._loans
         try:
             for loan in loans:
                 if not loan.lock.acquire(blocking=False):
@@ -65,7 +66,7 @@ class Lender:
                 if loan.job is None:  # If it is not, a signal handler is calling in the middle of this loan.
                     loan.job = job
                     if not (loan.is_over or loan.is_recalled):
-                        return self._use(loan, job, is_quick and len(loans) == 1, patience)
+                        return self._use(loan, job, order, is_quick and len(loans) == 1, patience)
                     loan.job = None
                 loan.lock.release()
         except BaseException:  # Ctrl-C.
@@ -78,7 +79,7 @@ class Lender:
             raise
         return False
 
-    def _use(self, loan: _Loan, job: Job, spins: bool, patience: Patience) -> bool:
+    def _use(self, loan: _Loan, job: Job, order: int, spins: bool, patience: Patience) -> bool:
         worker = loan.worker
         shipment, connection = worker.shipment, worker.process.connection
         loan.used_at = began = monotonic()
@@ -91,7 +92,7 @@ class Lender:
             loan.job, loan.is_recalled = None, True
             loan.lock.release()
             return False
-        shipment.last_order = self._queue.arrivals
+        shipment.last_order = order
         shipment.issue_tickets()
         received: list[Frame] = []
         fault: Exception | None = None

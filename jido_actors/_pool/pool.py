@@ -142,15 +142,18 @@ class Pool(RemoteBackend):
         if len(fleet.workers) >= self.options.max_workers or self._is_held_back():
             return
         wanted = len(self.queue.waiting) - len(fleet.starting)
-        is_quick = self._speeds[next(iter(self.queue.waiting)).parcel.kind] < speeds.QUICK
+        first = next(iter(self.queue.waiting))
+        is_quick = self._speeds[first.parcel.kind] < speeds.QUICK
         if (
             is_quick
             and self.options.max_calls_per_worker != 1
             and self._loop.now() < self._last_sent + _PATIENCE
         ):
             # The queue is moving, and more workers than cores would not move it faster.
-            alive = sum(each.process.state in (STARTING, IDLE, LENT, BUSY) for each in fleet.workers)
-            wanted = min(wanted, self._cores - alive)
+            alive = [each for each in fleet.workers if each.process.state in (STARTING, IDLE, LENT, BUSY)]
+            # But a job that was taken back can go to no worker that has started a later one.
+            is_overtaken = not fleet.starting and any(w.shipment.last_order >= first.order for w in alive)
+            wanted = min(wanted, max(self._cores - len(alive), is_overtaken))
             self._balance_soon()
         elif len(fleet.starting) == len(fleet.workers):
             wanted = min(wanted, self._cores - len(fleet.starting))  # First see whether any can start.

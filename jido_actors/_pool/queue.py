@@ -88,9 +88,9 @@ class JobQueue:
                 return job
             self.end(Ended(job, failure=no_longer_wanted()))
 
-    def adopt(self, job: Job, arrivals: int) -> None:
-        """A caller sent it to a borrowed worker when `arrivals` had that value, so later jobs follow it."""
-        job.order = arrivals | 1
+    def adopt(self, job: Job, order: int) -> None:
+        """A caller sent it to a borrowed worker. Its `order` is 1 more than `arrivals` was then."""
+        job.order = order
         self._live.add(job)
 
     def sent(self, job: Job, place: Place, reports_start: bool) -> None:

@@ -90,7 +90,7 @@ class Worker:
 
     def take_over_in_doubt(self, job: Job) -> None:
         """Ctrl-C stopped a borrower somewhere, perhaps in the middle of a frame."""
-        self._queue.adopt(job, self.shipment.last_order)
+        self._queue.adopt(job, self._queue.arrivals + 1)  # Any place will do, since it is never taken back.
         self._take_on([job], 1, self._loop.now())
         self.shipment.assume_started()
         self._is_deaf = True

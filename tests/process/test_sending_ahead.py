@@ -11,7 +11,7 @@ import pytest
 import jido_actors as jido
 from jido_actors import Ok
 from jido_actors._loop.reactor import reactor
-from jido_actors._pool import lending, speeds, worker
+from jido_actors._pool import lending, pool, speeds, worker
 from jido_actors._process.connection import Connection
 from tests.support import eventually, is_alive, pause, wait_for_exit
 
@@ -154,6 +154,41 @@ def test_a_call_that_is_queued_while_the_only_worker_is_borrowed_gets_it_next(le
     visitor.release()
     borrower.join()
     assert jido.wait(handle, 10) == Ok(lent)
+
+
+def test_so_does_one_that_is_queued_just_after_the_borrower_found_the_queue_empty(lent, single, monkeypatch):
+    lender, results = single._backend._lender, queue.SimpleQueue()
+    identity = lender._output
+
+    def queue_another():
+        monkeypatch.setattr(lender, "_output", identity)
+        threading.Thread(target=lambda: results.put(jido.run(os.getpid, timeout=10))).start()
+        eventually(lambda: single._backend.queue.waiting)
+        return identity()
+
+    monkeypatch.setattr(lender, "_output", queue_another)
+    assert (jido.run(os.getpid), results.get()) == (Ok(lent), Ok(lent))
+
+
+def test_a_call_that_was_overtaken_gets_a_new_worker_though_the_queue_is_moving(gate, monkeypatch):
+    monkeypatch.setattr(pool, "usable_cores", lambda: 1)
+    monkeypatch.setattr(speeds, "TINY", 0)
+    with jido.Supervisor(2) as supervisor, supervisor.as_default():
+        handles = [jido.run_async(pause, {"path": gate.path, "label": n}) for n in range(2)]
+        for visitor in gate.arrivals(2).values():
+            visitor.release()
+        assert all(jido.wait(handle, None) for handle in handles)
+        monkeypatch.setattr(pool, "_PATIENCE", 1000.0)
+        monkeypatch.setattr(speeds, "QUICK", 1e9)
+        monkeypatch.setattr(pool.Pool, "_lend", lambda *_: None)
+        idle = supervisor._backend._fleet.idle
+        eventually(lambda: len(idle) == 2)
+        frozen = idle[-1].process.control.pid
+        os.kill(frozen, signal.SIGSTOP)
+        overtaken = jido.run_async(os.getpid)
+        assert jido.run(os.getpid).unwrap() != frozen
+        os.kill(frozen, signal.SIGKILL)
+        assert jido.wait(overtaken, 10)
 
 
 def test_a_lent_worker_that_dies_costs_no_call(lent):

@@ -60,7 +60,7 @@ def test_a_borrowers_job_goes_ahead_of_those_that_arrived_during_the_loan(world)
     world.send()
     borrowed, arrivals = world.job(), world.queue.arrivals
     (later,) = world.submit()
-    world.queue.adopt(borrowed, arrivals)
+    world.queue.adopt(borrowed, arrivals + 1)
     world.queue.sent(borrowed, world, False)
     world.queue.put_back([earlier, borrowed])
     assert world.send(3) == [earlier, borrowed, later]
