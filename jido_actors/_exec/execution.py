@@ -85,6 +85,7 @@ class Execution(InlineActor):
         self._parent: Parent | None = None
         self._variables = contextvars.copy_context()
         self._bell: SimpleQueue[None] | None = None  # Wakes the caller, if it is blocked and so drives.
+        self._caller: int | None = None  # That caller's thread.
         # Under the lock.
         self.state = RUNNING
         self._jobs: dict[object, Call] = {}  # A job leaves only when nothing of it runs.
@@ -106,6 +107,7 @@ class Execution(InlineActor):
     def run(self, timeout: float | None = None) -> Any:
         """Drive the machine on this thread, and return its result."""
         bell = self._bell = SimpleQueue()
+        self._caller = get_ident()
         self._watchers = (functools.partial(bell.put, None),)
         try:
             self._begin(timeout)
@@ -135,7 +137,10 @@ class Execution(InlineActor):
             raise
 
     def _begin(self, timeout: float | None) -> None:
-        if self._parent is None:
+        is_outermost = self._parent is None
+        if self.state is not RUNNING:  # Its parent has killed it already. Ending drops `_parent`.
+            return
+        if is_outermost:
             try:
                 self._backend = self._supervisor._admit(self)
             except JidoError as refusal:
@@ -145,7 +150,7 @@ class Execution(InlineActor):
         if timeout == 0:
             self.tell(Expire(0.0))
             return
-        if timeout is not None and self._parent is None:
+        if timeout is not None and is_outermost:
             self._expire_at(self._supervisor._loop.now() + timeout, timeout)
         self._events.append((self._machine.start, (self.audience.tracker is not None,)))
 
@@ -188,6 +193,13 @@ class Execution(InlineActor):
     def on_killed(self) -> None:
         self.abort(AsyncExecutionError("the execution's actor was stopped", {"reason": "actor_stopped"}))
         self.audience.abandon_handlers()
+
+    def relieve_caller(self) -> None:
+        """This thread is about to wait. If it is the caller's, in a signal handler, others must drive."""
+        if self._caller == get_ident():
+            self._bell = None
+            if self._events:
+                self._find_driver()
 
     def recover(self) -> None:
         """Ctrl-C has stopped this thread at some point. End the execution, and redo what may be half done."""

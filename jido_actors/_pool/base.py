@@ -26,6 +26,7 @@ class Abortable(Protocol):
     """An execution, as its supervisor and its owner see it."""
 
     def abort(self, error: JidoError) -> None: ...
+    def relieve_caller(self) -> None: ...
 
 
 class BaseSupervisor:
@@ -60,7 +61,9 @@ class BaseSupervisor:
         drain = options.seconds("drain", drain)
         self._is_stopping = True
         try:
-            if self._executions.copy():
+            if executions := self._executions.copy():
+                for execution in executions:
+                    execution.relieve_caller()
                 self._drained.wait(drain)
         finally:
             if (backend := self._backend_if_any()) is not None:

@@ -235,6 +235,36 @@ def test_a_signal_handler_may_stop_the_supervisor_under_a_call(tmp_path, gate):
     assert output_of(host) == "supervisor_stopped\n"
 
 
+def test_a_signal_handlers_drain_lets_the_call_under_it_finish(tmp_path, gate):
+    script = """
+        import signal, sys, threading
+        import jido_actors as jido
+        from jido_actors.flow import Flow, Step, ref
+        from tests.support import eventually, pause
+
+        def interrupt():
+            sys.stdin.readline()
+            eventually(lambda: all(each._driver is None for each in supervisor._executions.copy()))
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+        def drain(*_):
+            print("draining", flush=True)
+            supervisor.stop(drain=10)
+
+        supervisor = jido.Supervisor()
+        signal.signal(signal.SIGTERM, drain)
+        threading.Thread(target=interrupt).start()
+        steps = [Step("a", pause, dict(path=sys.argv[1])), Step("b", lambda: 2, after=["a"])]
+        print(jido.run(Flow("f", steps, output=ref.result["b"]), supervisor=supervisor))
+    """
+    host = start_script(tmp_path, script, gate.path, stdin=subprocess.PIPE)
+    visitor = gate.arrival()
+    print(file=host.stdin, flush=True)
+    assert host.stdout.readline() == "draining\n"
+    visitor.release()
+    assert output_of(host) == "Ok(2)\n"
+
+
 def test_running_out_of_descriptors_gives_a_clear_error_and_passes(tmp_path):
     script = """
         import logging, os, resource

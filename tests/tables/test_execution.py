@@ -159,6 +159,14 @@ def test_a_machine_can_start_another_and_takes_it_down_with_itself(world):
     assert execution.result == Err(CANCELLED)
 
 
+def test_an_inner_machine_that_is_killed_on_its_way_to_start_does_not_hold_up_a_drain(world, monkeypatch):
+    outer = Execution(Script(call(Script(call("inner")), whole=True)), world, new_trace({}), NOBODY)
+    launch = Execution.launch
+    monkeypatch.setattr(Execution, "launch", lambda *arguments: outer.abort(CANCELLED) or launch(*arguments))
+    launch(outer)
+    assert (result_of(outer), world.listeners, world._executions) == (Err(CANCELLED), {}, set())
+
+
 def test_an_inner_machines_limit_counts_from_when_its_first_call_starts(world, loop):
     execution = world.launch(Script(call(Script(call("inner")), whole=True, timeout=3)))
     loop.run(100)
