@@ -79,6 +79,10 @@ class Connection:
         self._running = number
         return True
 
+    def holds_ticket(self, number: int) -> bool:
+        """Looking for a ticket that the host had taken back, it may have got this later one."""
+        return self._ticket == number
+
     def close_tickets(self) -> None:
         """The host reads the same pipe, so untrusted code must not get hold of it."""
         os.close(self._tickets)

@@ -193,7 +193,10 @@ class Worker:
             self._take_on_settings()
             if hint & frames.TICKET_FOLLOWS:
                 self._connection.wait_for_ticket(number)
-            if (stopped is not None and call.group in stopped) or not self._connection.take_ticket(number):
+            # The host counts an input whose ticket is taken as started, and waits for its answer.
+            if stopped is not None and call.group in stopped and not self._connection.holds_ticket(number):
+                return
+            if not self._connection.take_ticket(number):
                 return
             if self._confinement is not None:
                 self._confine(self._confinement, call.packages or [])
