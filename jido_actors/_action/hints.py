@@ -11,8 +11,14 @@ from typing import Any
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
 
+    from jido_actors._loop.interrupts import reraise_interruption
+
     def annotations_of(obj: Any) -> dict[str, Any]:
         """Those of a function, or a class's own. A name that does not exist is left as a `ForwardRef`."""
+        try:
+            return get_annotations(obj)
+        except Exception as failure:  # The other format would swallow what a signal handler raises.
+            reraise_interruption(failure)
         return get_annotations(obj, format=Format.FORWARDREF)
 
     def signature_of(function: Callable[..., Any]) -> inspect.Signature:

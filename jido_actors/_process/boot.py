@@ -15,9 +15,14 @@ from jido_actors._process import deaths
 from jido_actors._wire.control import Settings
 from jido_actors._wire.directory import current_directory
 
-# Run with `-c`, so that no child ever runs the user's `__main__`.
+# Run with `-c`, so that no child ever runs the user's `__main__`. It loads the host's very copy of this
+# package, even if the import path leads to another first.
 _BOOT = (
-    "import sys; _, fd, lifeline, host, scratch, *sys.path[:] = sys.argv; del sys.argv[1:]; "
+    "import importlib.machinery, importlib.util, sys; "
+    "_, fd, lifeline, host, scratch, home, *sys.path[:] = sys.argv; del sys.argv[1:]; "
+    "spec = importlib.machinery.PathFinder.find_spec('jido_actors', [home]); "
+    "package = sys.modules[spec.name] = importlib.util.module_from_spec(spec); "
+    "spec.loader.exec_module(package); "
     "from jido_actors._child.keeper import main; main(int(fd), int(lifeline), int(host), scratch)"
 )
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -28,21 +33,10 @@ def command(settings: Settings, control: int, lifeline: int, scratch: str) -> li
     _require_interpreter()
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     path = [entry for entry in sys.path if isinstance(entry, str)]
-    if settings.sandbox is not None:
-        path = _trusted(path, settings.preload)
-    # The host may have found this package through a directory that it has since left.
-    return [
-        sys.executable,
-        *flags,
-        "-c",
-        _BOOT,
-        str(control),
-        str(lifeline),
-        str(os.getpid()),
-        scratch,
-        *path,
-        _PACKAGE_PARENT,
-    ]
+    # The host may have found our dependencies through a directory that it has since left.
+    path = [*path, _PACKAGE_PARENT] if settings.sandbox is None else _trusted(path, settings.preload)
+    numbers = map(str, (control, lifeline, os.getpid()))
+    return [sys.executable, *flags, "-c", _BOOT, *numbers, scratch, _PACKAGE_PARENT, *path]
 
 
 def _require_interpreter() -> None:

@@ -123,13 +123,14 @@ def test_calls_fail_and_later_ones_work_if_the_application_closes_the_reactors_s
         import logging, os, signal
         import jido_actors as jido
         from jido_actors._loop.reactor import reactor
+        from tests.support import eventually
 
         logging.disable()
-        jido.run(os.getpid)
-        handle = jido.run_async(signal.pause)
+        handle = jido.run_async(signal.pause, supervisor=(supervisor := jido.Supervisor()))
+        eventually(lambda: supervisor.stats().busy)
         null = os.open(os.devnull, os.O_RDONLY)
         reactor.call_soon(os.dup2, null, reactor._selector.fileno())
-        print(type(jido.wait(handle, None).error).__name__, jido.run(lambda: 1))
+        print(type(jido.wait(handle, None).error).__name__, jido.run(lambda: 1, supervisor=supervisor))
     """
     assert run_script(tmp_path, script) == "ActionInternalError Ok(1)\n"
 

@@ -137,13 +137,15 @@ def test_calls_work_from_many_threads_that_come_and_go():
                 assert list(results) == [Ok(n + 1) for n in range(500)]
 
 
-def test_workers_hold_none_of_the_hosts_sockets():
+def test_workers_hold_none_of_the_hosts_sockets(gate):
     with socket.socket(socket.AF_UNIX) as private, jido.Supervisor() as supervisor:
         private.set_inheritable(True)
-        worker = jido.run(pid, supervisor=supervisor).unwrap()
-        held = [os.readlink(entry) for entry in os.scandir(f"/proc/{worker}/fd")]
+        jido.run_async(pause, {"path": gate.path}, supervisor=supervisor)
+        worker = gate.arrival()  # While it waits there, it opens and closes nothing.
+        held = [os.readlink(entry) for entry in list(os.scandir(f"/proc/{worker.pid}/fd"))]
+        worker.release()
         assert f"socket:[{os.fstat(private.fileno()).st_ino}]" not in held
-        assert sum(name.startswith("socket:") for name in held) == 1
+        assert sum(name.startswith("socket:") for name in held) == 2  # Its own, and the gate's.
 
 
 def test_print_follows_the_hosts_stdout(single, capfd):
