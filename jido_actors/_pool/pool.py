@@ -95,7 +95,8 @@ class Pool(RemoteBackend):
             self._feed_idle()
         if waiting:
             self._grow()
-        elif self._is_loan_wanted and fleet.idle:
+        elif self._is_loan_wanted and fleet.idle and not self._lender:
+            # Only one, since a crowd of threads that each read a socket spend their time on switching.
             self._is_loan_wanted = False
             self._lend(fleet.idle[-1])
 

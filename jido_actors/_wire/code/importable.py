@@ -54,8 +54,11 @@ def path_through_wrappers(obj: Any) -> str | None:
 
 
 def _look_up(obj: Any) -> tuple[Any, Any]:
+    name = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None)
+    if not name:
+        return None, None
     found = module = sys.modules.get(getattr(obj, "__module__", None))  # type: ignore[arg-type]
-    for part in (getattr(obj, "__qualname__", None) or getattr(obj, "__name__", "")).split("."):
+    for part in name.split("."):
         found = getattr(found, part, None)
     return module, found
 

@@ -7,6 +7,7 @@ to objects in the head, as to its own class, so a worker loads the head again be
 from __future__ import annotations
 
 import itertools
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -29,10 +30,14 @@ from jido_actors._wire.code.stored import CallPickler
 from jido_actors._wire.frames import Buffer
 
 _streams = itertools.count()
+_SCALARS = frozenset({int, float, bool, type(None)})
+_FEW, _SHORT = 16, 256
+
+Name = tuple[str, str] | str | None  # A module and a name in it, or an import string.
 
 
 class PackedCall(NamedTuple):
-    name: tuple[str, str] | str | None  # A module and a name in it, or an import string. Or else:
+    name: Name  # Or else:
     target: Field | None
     extras: Field | None  # The context and the visit.
     inputs: Sequence[Field]
@@ -63,7 +68,7 @@ def pack_initializer(initializer: Callable[[], object]) -> Initializer:
 
 @dataclass(slots=True)
 class _Head:
-    name: tuple[str, str] | str | None
+    name: Name
     target: Packed | Definition | None
     extras: Packed | None
     pickler: CallPickler  # Its memo knows what the head holds.
@@ -90,11 +95,14 @@ class Packer:
 
         A batch ends before an input that cannot be sent. That one begins a later call, and fails alone.
         """
+        name = _name_of(target)
+        if name and call.series is None and not call.context and call.visit is None and _is_flat(call.input):
+            return PackedCall(name, None, None, (pickle.dumps(call.input, 5),), call.position, False)
         if self._shared is None and call.key is not None:  # A machine with one call has no need of keys.
             self._shared = SharedValues(self._borrow)
         while True:
             try:
-                head = self._head(call, target)
+                head = self._head(call, target, name)
                 is_single = call.series is None and type(call) is not Batch
                 inputs = (
                     [self._input(head.pickler, call.input)] if is_single else self._inputs(head, call, needs)
@@ -113,12 +121,11 @@ class Packer:
         has_caches = isinstance(target, Sealed) or (bool(needs) and CacheDefinition in map(type, needs))
         return PackedCall(head.name, field, extras, fields, call.position, has_caches)
 
-    def _head(self, call: Call, target: Any) -> _Head:
+    def _head(self, call: Call, target: Any, name: Name) -> _Head:
         series = call.series
         if series is not None and isinstance(series.packed, _Head):
             return series.packed
         pickler = CallPickler(self._borrow, self._unsendable)
-        name = _name_of(target)
         code: Packed | Definition | None = None if name else self._target(pickler, target)
         extras = None
         if call.context or call.visit is not None:
@@ -196,7 +203,18 @@ class Packer:
         self._unsendable |= new
 
 
-def _name_of(target: Any) -> tuple[str, str] | str | None:
+def _is_flat(input: object) -> bool:
+    """Whether it is a few numbers and short strings, for which making a `Pickler` is most of the work."""
+    if type(input) is not dict or len(input) > _FEW:
+        return False
+    for key, value in input.items():
+        is_small = type(value) in _SCALARS or (type(value) is str and len(value) < _SHORT)
+        if not is_small or type(key) is not str:
+            return False
+    return True
+
+
+def _name_of(target: Any) -> Name:
     if isinstance(target, str):
         return str.__str__(target)
     if isinstance(target, (Action, FunctionType)) and has_import_name(target):

@@ -78,7 +78,7 @@ def reduce_by_name(obj: Any) -> Reduction | None:
     if has_import_name(obj):
         if type(obj) is type and obj.__module__ == "builtins":  # Some, such as `NoneType`, are not there.
             return cloudpickle.Pickler.reducer_override(None, obj)
-        return NotImplemented if isinstance(obj, type | types.FunctionType) else obj.__qualname__
+        return NotImplemented if isinstance(obj, (type, types.FunctionType)) else obj.__qualname__
     if isinstance(obj, type):
         return models.reduce_parametrised(obj)
     path = path_through_wrappers(obj)
