@@ -43,6 +43,7 @@ class PackedCall(NamedTuple):
     inputs: Sequence[Field]
     position: int  # That of the first input in its Map.
     has_caches: bool  # Whether it may bring a `functools.cache` wrapper by value.
+    visit: Mapping[str, Any] | None = None  # A flat one travels as it is, if there are no `extras`.
 
 
 class Initializer(NamedTuple):
@@ -119,7 +120,8 @@ class Packer:
         extras = head.extras and head.extras.to_field(blobs)
         fields = tuple(map(Packed.to_field, inputs, itertools.repeat(blobs)))
         has_caches = isinstance(target, Sealed) or (bool(needs) and CacheDefinition in map(type, needs))
-        return PackedCall(head.name, field, extras, fields, call.position, has_caches)
+        visit = call.visit if extras is None else None
+        return PackedCall(head.name, field, extras, fields, call.position, has_caches, visit)
 
     def _head(self, call: Call, target: Any, name: Name) -> _Head:
         series = call.series
@@ -128,7 +130,7 @@ class Packer:
         pickler = CallPickler(self._borrow, self._unsendable)
         code: Packed | Definition | None = None if name else self._target(pickler, target)
         extras = None
-        if call.context or call.visit is not None:
+        if call.context or not (call.visit is None or _is_flat(call.visit)):
             try:
                 context = dict(call.context)
                 extras = pickler.pack((self._shared.lean(context) if self._shared else context, call.visit))
