@@ -47,13 +47,13 @@ class Fleet:
         shared: Workplace,
         output: Output,
         on_change: Callable[[], object],
-        recall: Callable[..., object],
+        recall: Callable[[], object],
     ) -> None:
         self._shared = shared
         self._loop, self._options, self._queue = shared.loop, shared.options, shared.queue
         self._output = output
         self._on_change = on_change
-        self._recall = recall  # Ends the loan of one worker, or of all.
+        self._recall = recall  # Ends the loan of a worker, if there is one.
         self._spawner: Spawner | None = None  # The one that new workers come from.
         self._credentials: object = None  # The host's, when that one started.
         self._records: dict[Worker, _Record] = {}
@@ -171,7 +171,7 @@ class Fleet:
         self._on_change()
 
     def on_exit_while_lent(self, worker: Worker) -> None:
-        self._recall(worker)
+        self._recall()
 
     def on_death(self, worker: Worker, death: Death, has_crashed: bool) -> None:
         record = self._records.pop(worker)

@@ -4,6 +4,7 @@ This is the one exception to "the reactor owns processes". It saves two switches
 more than half of a small call. The reactor puts a worker on loan, and touches it no more until it holds the
 loan's lock. A caller that gets the lock sends its job and waits a moment. If just the answer comes, the
 worker stays on loan for the next caller. In any other case the caller gives it back, with all that it read.
+There is one loan at a time, since a crowd of threads that each read a socket spend their time on switching.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ class _Loan:
 
 
 class Lender:
-    """`output` says where workers should print. `on_return` is told of each worker that comes back."""
+    """`output` says where workers should print. `on_return` is told when the worker comes back."""
 
     def __init__(
         self, shared: Workplace, output: Callable[[], object], on_return: Callable[[Worker], object]
@@ -47,7 +48,7 @@ class Lender:
         self._loop, self._queue, self._speeds = shared.loop, shared.queue, shared.speeds
         self._output = output
         self._on_return = on_return
-        self._loans: tuple[_Loan, ...] = ()  # The reactor replaces it, and callers only read it.
+        self._loan: _Loan | None = None  # The reactor sets it, and callers only read it.
         self._alarm: Alarm | None = None
 
     # On a caller's thread.
@@ -56,26 +57,23 @@ class Lender:
         """Returns whether the job has been sent. If not, it is for the queue."""
         is_quick = self._speeds[job.parcel.kind] < speeds.QUICK
         # Its place in line is read first. A job that arrives after the look below must count as later.
-        loans, order = self._loans, self._queue.arrivals + 1
-        if self._queue.inbox or self._queue.waiting or not (is_quick or patience is Patience.BLOCKED):
+        loan, order = self._loan, self._queue.arrivals + 1
+        if loan is None or self._queue.inbox or self._queue.waiting:
             return False
         try:
-            for loan in loans:
-                if not loan.lock.acquire(blocking=False):
-                    continue
+            if (is_quick or patience is Patience.BLOCKED) and loan.lock.acquire(blocking=False):
                 if loan.job is None:  # If it is not, a signal handler is calling in the middle of this loan.
                     loan.job = job
                     if not (loan.is_over or loan.is_recalled):
-                        return self._use(loan, job, order, is_quick and len(loans) == 1, patience)
+                        return self._use(loan, job, order, is_quick, patience)
                     loan.job = None
                 loan.lock.release()
         except BaseException:  # Ctrl-C.
-            for loan in loans:
-                if loan.job is job and not loan.is_over:
-                    loan.is_over = True
-                    self._loop.call_soon(self._take_over, loan, loan.worker.take_over_in_doubt, job)
-                if loan.job is job or loan.job is None:
-                    release_if_held(loan.lock)
+            if loan.job is job and not loan.is_over:
+                loan.is_over = True
+                self._loop.call_soon(self._take_over, loan, loan.worker.take_over_in_doubt, job)
+            if loan.job is job or loan.job is None:
+                release_if_held(loan.lock)
             raise
         return False
 
@@ -121,20 +119,21 @@ class Lender:
 
     # On the reactor.
 
-    def __len__(self) -> int:
-        return len(self._loans)
+    @property
+    def has_loan(self) -> bool:
+        return self._loan is not None
 
     def offer(self, worker: Worker, output: object) -> None:
+        """There must be no other loan."""
         worker.process.lend()
-        self._loans = (_Loan(worker, output), *self._loans)
+        self._loan = _Loan(worker, output)
         if self._alarm is None:
             self._alarm = self._loop.call_at(self._loop.now() + TERM, self._review)
 
-    def recall(self, worker: Worker | None = None) -> None:
-        """That worker, or all of them. One that a caller is using comes back a moment later."""
-        for loan in self._loans:
-            if worker is None or loan.worker is worker:
-                self._recall(loan)
+    def recall(self) -> None:
+        """A worker that a caller is using comes back a moment later."""
+        if self._loan is not None:
+            self._recall(self._loan)
 
     def _recall(self, loan: _Loan) -> None:
         loan.is_recalled = True
@@ -145,15 +144,14 @@ class Lender:
                 self._take_over(loan, loan.worker.process.catch_up)
 
     def _take_over(self, loan: _Loan, catch_up: Callable[..., object], *arguments: object) -> None:
-        if loan in self._loans:  # After Ctrl-C, a caller may give it back twice.
-            self._loans = tuple(other for other in self._loans if other is not loan)
+        if loan is self._loan:  # After Ctrl-C, a caller may give it back twice.
+            self._loan = None
             loan.worker.process.end_loan()
             catch_up(*arguments)
             self._on_return(loan.worker)
 
     def _review(self) -> None:
-        now = self._loop.now()
-        for loan in self._loans:
-            if loan.is_recalled or now - loan.used_at >= TERM:
-                self._recall(loan)
-        self._alarm = self._loop.call_at(now + TERM, self._review) if self._loans else None
+        now, loan = self._loop.now(), self._loan
+        if loan is not None and (loan.is_recalled or now - loan.used_at >= TERM):
+            self._recall(loan)
+        self._alarm = self._loop.call_at(now + TERM, self._review) if self.has_loan else None

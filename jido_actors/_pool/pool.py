@@ -90,13 +90,12 @@ class Pool(RemoteBackend):
             fleet.initializer = self.initializer
             fleet.follow(next(iter(waiting)).parcel)
             self._feed_idle()
-        if waiting and self._lender and not self._is_held_back():
+        if waiting and self._lender.has_loan and not self._is_held_back():
             self._lender.recall()
             self._feed_idle()
         if waiting:
             self._grow()
-        elif self._is_loan_wanted and fleet.idle and not self._lender:
-            # Only one, since a crowd of threads that each read a socket spend their time on switching.
+        elif self._is_loan_wanted and fleet.idle and not self._lender.has_loan:
             self._is_loan_wanted = False
             self._lend(fleet.idle[-1])
 

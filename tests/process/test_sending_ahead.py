@@ -113,7 +113,7 @@ def lent(single, monkeypatch):
     monkeypatch.setattr(lending, "TERM", 1000.0)
     monkeypatch.setattr(Connection, "wait", lambda self, *_: self._arrivals.poll(60_000))
     pid = jido.run(os.getpid).unwrap()
-    eventually(lambda: single._backend._lender)
+    eventually(lambda: single._backend._lender.has_loan)
     return pid
 
 
@@ -134,7 +134,7 @@ def test_what_a_borrower_has_read_is_not_overtaken_by_what_the_reactor_reads(len
     monkeypatch.setattr(speeds, "QUICK", 1e9)  # So that even `run_async` borrows.
     assert jido.wait(jido.run_async(count, {"to": 0}), None)
     assert jido.wait(jido.run_async(count, {"to": 0}), None)
-    eventually(lambda: single._backend._lender)
+    eventually(lambda: single._backend._lender.has_loan)
     mailbox = queue.Queue()
     handle = jido.run_async(count, {"to": 100}, reply_to=mailbox)
     assert jido.wait(handle, None)
@@ -200,7 +200,7 @@ def test_a_lent_worker_that_dies_costs_no_call(lent):
 def test_a_lent_worker_is_recalled_for_a_queued_call_and_for_a_stop(lent, single):
     assert [jido.wait(each, None) for each in [jido.run_async(os.getpid) for _ in range(3)]] == [Ok(lent)] * 3
     assert jido.run(os.getpid) == Ok(lent)
-    eventually(lambda: single._backend._lender)
+    eventually(lambda: single._backend._lender.has_loan)
     single.stop()
     assert not is_alive(lent)
 
