@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import pykka
 
+from jido_actors._loop.reactor import reactor
 from jido_actors._pool.options import refusal
 from jido_actors.errors import ConfigurationError
 
@@ -59,11 +60,17 @@ class LoopWaker:
         self.due.append((callback, argument))
         if not self._is_woken:
             self._is_woken = True
-            try:
-                self.loop.call_soon_threadsafe(self._run_due)
-            except RuntimeError:  # The loop is closed.
-                self._is_woken = False
-                self.due.clear()
+            if reactor.is_current():  # It may have many more answers to hand, and the loop would cut in.
+                reactor.call_soon(self._wake)
+            else:
+                self._wake()
+
+    def _wake(self) -> None:
+        try:
+            self.loop.call_soon_threadsafe(self._run_due)
+        except RuntimeError:  # The loop is closed.
+            self._is_woken = False
+            self.due.clear()
 
     def _run_due(self) -> None:
         self._is_woken = False

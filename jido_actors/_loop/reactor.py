@@ -72,6 +72,7 @@ class Reactor:
 
     def _reset(self) -> None:
         self.is_started = False
+        self._ident: int | None = None
         self._lock = threading.RLock()  # For starting only.
         self._posted: deque[tuple[Callback, tuple[object, ...]]] = deque()
         # Most alarms are cancelled while they wait here, before the reactor has had to look at them.
@@ -95,6 +96,10 @@ class Reactor:
                 if thread in threading.enumerate():  # True also if Ctrl-C came while it was starting.
                     self.is_started = True
                     undo.pop_all()
+
+    def is_current(self) -> bool:
+        """Whether this is the reactor's thread."""
+        return self._ident == threading.get_ident()
 
     def call_soon(self, callback: Callback, *arguments: object) -> None:
         self._posted.append((callback, arguments))
@@ -132,6 +137,7 @@ class Reactor:
             raise
 
     def _run(self) -> None:
+        self._ident = threading.get_ident()
         while True:
             try:
                 self._turn()

@@ -7,7 +7,7 @@ import math
 # In microseconds, in the worker.
 QUICK = 250  # Waking a thread costs about as much, so it pays to batch such calls, and to stay awake for one.
 TINY = 60  # The host spends about as much on each call, so a second worker would hardly speed up a burst.
-_MOST_KINDS = 4096
+_MOST_KINDS = 1024
 
 
 class Speeds(dict[int, float]):
