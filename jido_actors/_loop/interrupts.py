@@ -44,13 +44,12 @@ def synchronized(method: Method) -> Method:
     return cast("Method", locked)
 
 
-def release_if_held(lock: threading.RLock) -> bool:
+def release_if_held(lock: threading.RLock) -> None:
     """After an interruption, for a lock that this thread may or may not have taken."""
     try:
         lock.release()
     except RuntimeError:
-        return False
-    return True
+        return
 
 
 def reraise_interruption(failure: BaseException) -> None:

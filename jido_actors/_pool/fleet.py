@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from jido_actors._loop.reactor import Alarm
 from jido_actors._loop.threads import log_warning
 from jido_actors._platform.credentials import current_credentials
-from jido_actors._pool.job import Parcel
 from jido_actors._pool.worker import Worker, Workplace
 from jido_actors._process import deaths
 from jido_actors._process.deaths import Death
@@ -105,9 +104,9 @@ class Fleet:
     def output_of(self, worker: Worker) -> object:
         return self._records[worker].output
 
-    def follow(self, parcel: Parcel) -> None:
+    def follow(self, ambient: Ambient) -> None:
         """Note the host's state. A sandbox cannot change its user, so its template is replaced instead."""
-        self.ambient = parcel.ambient
+        self.ambient = ambient
         is_outdated = self._options.sandbox is not None and current_credentials() != self._credentials
         if is_outdated and self._spawner is not None:
             self._on_spent(self._spawner)
@@ -170,7 +169,7 @@ class Fleet:
             self._loop.call_at(self._loop.now() + _HEAD_START, self._keep_spare)
         self._on_change()
 
-    def on_exit_while_lent(self, worker: Worker) -> None:
+    def on_exit_while_lent(self) -> None:
         self._recall()
 
     def on_death(self, worker: Worker, death: Death, has_crashed: bool) -> None:

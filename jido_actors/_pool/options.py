@@ -43,18 +43,18 @@ class Options:
 
 
 def checked_options(
-    max_workers: int | None = None,
+    max_workers: int | None,
     *,
-    preload: Iterable[str] = (),
-    initializer: Callable[[], object] | None = None,
-    max_calls_per_worker: int | None = None,
-    max_queued: int | None = None,
-    call_timeout: float | None = None,
-    memory_limit: int | None = None,
-    max_message_size: int | None = None,
-    grace: float = 0.0,
-    sandbox: Sandbox | None = None,
-    start_timeout: float | None = 120.0,
+    preload: Iterable[str],
+    initializer: Callable[[], object] | None,
+    max_calls_per_worker: int | None,
+    max_queued: int | None,
+    call_timeout: float | None,
+    memory_limit: int | None,
+    max_message_size: int | None,
+    grace: float,
+    sandbox: Sandbox | None,
+    start_timeout: float | None,
 ) -> Options:
     """Raises `ConfigurationError`. Whether this machine can enforce them is for `require_support` to say."""
     if initializer is not None and not callable(initializer):

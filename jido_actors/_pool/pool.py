@@ -88,7 +88,7 @@ class Pool(RemoteBackend):
         fleet, waiting = self._fleet, self.queue.waiting
         if waiting:
             fleet.initializer = self.initializer
-            fleet.follow(next(iter(waiting)).parcel)
+            fleet.follow(next(iter(waiting)).parcel.ambient)
             self._feed_idle()
         if waiting and self._lender.has_loan and not self._is_held_back():
             self._lender.recall()

@@ -33,7 +33,7 @@ class WorkerListener(Protocol):
     def on_advance(self, worker: Worker) -> None:
         """It has answered or given back some jobs, and is idle if that was all."""
 
-    def on_exit_while_lent(self, worker: Worker) -> None: ...
+    def on_exit_while_lent(self) -> None: ...
     def on_death(self, worker: Worker, death: Death, has_crashed: bool) -> None: ...
 
 
@@ -127,7 +127,7 @@ class Worker:
         self._listener.on_ready(self)
 
     def on_exit_while_lent(self) -> None:
-        self._listener.on_exit_while_lent(self)
+        self._listener.on_exit_while_lent()
 
     def on_frames(self, received: Sequence[Frame]) -> None:
         for frame in received:
