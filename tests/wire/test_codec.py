@@ -110,9 +110,10 @@ def test_round_trips_keep_value_and_type(value):
 @pytest.mark.parametrize(
     "odd", [{"b": 2, "a": 1}, {"a": 1}, {"a": 1, "b": 2, "c": 3}, {"a": True, "b": 2.0}, None]
 )
-def test_one_odd_row_among_many_keeps_its_shape(odd):
-    rows = [{"a": 1, "b": 2} for _ in range(400)]
-    rows[200] = odd
+@pytest.mark.parametrize("place", [200, 1023, 1024, 2498])
+def test_one_odd_row_among_many_keeps_its_shape(odd, place):
+    rows = [{"a": n, "b": -n} for n in range(2500)]
+    rows[place] = odd
     assert exactly(there_and_back(rows)) == exactly(rows)
 
 
