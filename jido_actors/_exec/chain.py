@@ -42,8 +42,6 @@ PLAIN_TARGETS = frozenset({Action, FunctionType})
 class Chain(Machine):
     """Runs an Action itself. While a Flow runs, it passes each event to that Flow's scheduler."""
 
-    _supervisor: Any = None  # That of the latest Instruction to name one. Later hops stay there.
-
     def __init__(
         self,
         target: Any,
@@ -58,6 +56,7 @@ class Chain(Machine):
         self._limit = max_continuations
         self._concurrency = max_concurrency
         self._hops = 0
+        self._supervisor: Any = None  # That of the latest Instruction to name one. Later hops stay there.
         self._flow: Machine | None = None
 
     def start(self, tracing: bool) -> Sequence[Command]:

@@ -37,7 +37,7 @@ from jido_actors._machine import (
     Withdraw,
     timed_out,
 )
-from jido_actors._pool.backend import Cut, Emitted, Ended, Patience
+from jido_actors._pool.backend import BLOCKED, IMPATIENT, Cut, Emitted, Ended, Patience
 from jido_actors._wire.code import Packer
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import JidoError
@@ -161,7 +161,7 @@ class Driver:
     def _drive_as_caller(self) -> None:
         self.variables.copy().run(self.drive)
 
-    def drive(self, patience: Patience = Patience.BLOCKED, steps: float = math.inf) -> None:
+    def drive(self, patience: Patience = BLOCKED, steps: float = math.inf) -> None:
         """Give the machine its events, unless another thread is. After `steps`, another takes over."""
         me, actor = object(), self._actor
         tracker = actor.audience.tracker
@@ -178,7 +178,7 @@ class Driver:
                     for command in commands:
                         if isinstance(command, Call):
                             is_last = command is commands[-1] and steps > 0
-                            actor.submit(command, patience if is_last else Patience.NONE, self)
+                            actor.submit(command, patience if is_last else IMPATIENT, self)
                         else:
                             self._carry_out(command)
                 except BaseException as failure:

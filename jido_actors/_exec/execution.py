@@ -26,6 +26,7 @@ from jido_actors._loop.interrupts import holds_up_calls, rest, synchronized
 from jido_actors._loop.reactor import Alarm
 from jido_actors._machine import Call, Finish, Machine
 from jido_actors._pool.backend import (
+    IMPATIENT,
     STOPPED,
     Cut,
     Emitted,
@@ -47,12 +48,10 @@ _FINISHED = Finish(None)
 
 
 class ExecutionActor(InlineActor):
-    _cause: Cause  # Set from STOPPING on, under the lock.
-    # What few executions change is kept on the class, so that making one is quick.
+    # What few executions read or change is kept on the class, so that making one is quick.
     keeps_spans = False  # Whether a `Finish` leaves spans open, for a later execution to close.
-    _has_logged = _has_progress = _is_in_doubt = _runs_on = False
+    _is_in_doubt = _runs_on = False
     _hint = _stack = ""
-    watcher: object = None  # The thread, by its id, or the task that is waiting on its handle.
 
     def __init__(
         self, machine: Machine, supervisor: BaseSupervisor, trace: Trace, audience: Audience
@@ -63,6 +62,7 @@ class ExecutionActor(InlineActor):
         self.loop = supervisor._loop
         self.owner: Owner | None = None  # The thread that may consume its handle, if it has one.
         self.result: Any = None  # Set in FLUSHING, and meant for others in DONE.
+        self.watcher: object = None  # The thread, by its id, or the task that is waiting on its handle.
         # It drops these at its end. A handle may be kept for long, and the collector walks all that it holds.
         self._parent: Parent | None = None
         placement = Placement(supervisor)
@@ -71,9 +71,10 @@ class ExecutionActor(InlineActor):
         self._caller: int | None = None  # The thread that is blocked in the call, and so drives.
         # Under the lock.
         self.state = RUNNING
+        self._cause: Cause = _FINISHED  # Of its end. It counts from STOPPING on.
         self._watchers: tuple[Callable[[], object], ...] = ()
         self._ender: int | None = None  # The thread that is flushing or announcing, which Ctrl-C may stop.
-        self._has_started = False
+        self._has_started = self._has_logged = self._has_progress = False
         # For the thread that drives.
         self._submitting: object = None  # The latest job, which Ctrl-C may have caught on its way.
         self._expiry: float | None = None  # When its timeout passes.
@@ -104,7 +105,7 @@ class ExecutionActor(InlineActor):
         return self.result
 
     @holds_up_calls
-    def launch(self, timeout: float | None = None, patience: Patience = Patience.NONE) -> None:
+    def launch(self, timeout: float | None = None, patience: Patience = IMPATIENT) -> None:
         """Take the first step here, so that the input is read before the caller can change it."""
         driver = self._driver
         if driver is None:  # Its parent has killed it already.
@@ -114,7 +115,7 @@ class ExecutionActor(InlineActor):
                 self.owner.running.add(self)
             self._begin(driver, timeout)
             if not driver.machine.holds_resources or self.state is not RUNNING:
-                driver.drive(patience, 1 if patience is Patience.NONE else 2)
+                driver.drive(patience, 1 if patience is IMPATIENT else 2)
             elif driver.events:
                 driver.wake()
         except BaseException:
@@ -218,12 +219,12 @@ class ExecutionActor(InlineActor):
         may_start, is_alone = self._register(job, call, driver)
         if not may_start:
             self._on_job_event(Ended(job, failure=driver.overdue))
-        elif isinstance(job, ExecutionActor):
+        elif type(job) is ExecutionActor:  # `isinstance` is slow for an abstract class, as pykka's is.
             job.launch(call.timeout)
         elif isinstance(job, OwnJob):
             job.submit()
         else:
-            placement.backends[call.supervisor].submit(job, patience if is_alone else Patience.NONE)
+            placement.backends[call.supervisor].submit(job, patience if is_alone else IMPATIENT)
         self._submitting = None
 
     def _prepare(self, call: Call, driver: Driver) -> object:

@@ -28,7 +28,7 @@ from jido_actors._loop.reactor import reactor
 from jido_actors._loop.threads import borrow
 from jido_actors._machine import Series
 from jido_actors._platform.machine import usable_cores
-from jido_actors._pool.backend import STOPPED, Ended, Patience, Request
+from jido_actors._pool.backend import BRIEF, IMPATIENT, STOPPED, Ended, Request
 from jido_actors._pool.options import refusal, seconds
 from jido_actors._pool.pool import Pool
 from jido_actors._pool.supervisors import Supervisor
@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 _NOTHING: Mapping[str, Any] = {}
 # By `Habit.has_read`. A caller who reads each result before the next call may as well wait a moment for it.
-_PATIENCE = Patience.NONE, Patience.BRIEF
+_PATIENCE = IMPATIENT, BRIEF
 
 # Each is kept alive by its executor or its unfinished futures. The set is its own, which a fork replaces.
 _supervisors: weakref.WeakKeyDictionary[Supervisor, set[Any]] = weakref.WeakKeyDictionary()

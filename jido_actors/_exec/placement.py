@@ -13,11 +13,10 @@ from jido_actors.errors import JidoError
 class Placement:
     """The execution counts as under way on each supervisor that it has used, until `release`."""
 
-    _others: tuple[BaseSupervisor, ...] = ()  # Those that calls have named.
-    _is_released = False
-
     def __init__(self, supervisor: BaseSupervisor) -> None:
         self.supervisor = supervisor
+        self._others: tuple[BaseSupervisor, ...] = ()  # Those that calls have named.
+        self._is_released = False
         # By `Call.supervisor`. No backend stands in for a missing one, which may be a sandbox.
         self.backends: dict[object, Backend[Any]] = {}
         # Changed under the execution's lock. A job leaves only when nothing of it runs.

@@ -19,7 +19,7 @@ from jido_actors._exec.mailbox import Mailbox
 from jido_actors._exec.owner import Owner, current_owner
 from jido_actors._machine import Command, Finish, Machine
 from jido_actors._pool import options
-from jido_actors._pool.backend import Patience
+from jido_actors._pool.backend import BRIEF, IMPATIENT
 from jido_actors._pool.base import BaseSupervisor
 from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError
@@ -197,7 +197,7 @@ def launch(
     execution = ExecutionActor(machine, chosen(supervisor), trace, audience)
     execution.owner = owner
     is_in_step, owner.is_in_step = owner.is_in_step, False
-    execution.launch(timeout, Patience.BRIEF if is_in_step else Patience.NONE)
+    execution.launch(timeout, BRIEF if is_in_step else IMPATIENT)
     return handle_class(execution, owner, ref)
 
 

@@ -22,12 +22,11 @@ class InlineActor(pykka.Actor):
     pykka needs for an `ActorRef` is made only if somebody asks for one.
     """
 
-    _ref: pykka.ActorRef[Any] | None = None
-    _is_stopped = False
-
     def __init__(self) -> None:
         # Re-entrant, because a signal handler may send a message in the middle of another.
         self._lock = threading.RLock()
+        self._ref: pykka.ActorRef[Any] | None = None
+        self._is_stopped = False
 
     @synchronized
     def deliver(self, message: Any) -> Any:

@@ -31,9 +31,12 @@ class Request(NamedTuple):
 class Patience(enum.Enum):
     """How long the thread that submits a job could wait for it. Being woken costs more than a small call."""
 
-    NONE = enum.auto()
+    IMPATIENT = enum.auto()
     BRIEF = enum.auto()  # It has other work, so only for an answer that should come at once.
     BLOCKED = enum.auto()  # It has nothing else to do.
+
+
+IMPATIENT, BRIEF, BLOCKED = Patience  # Python 3.11 is slow to look up a member.
 
 
 # The events of a job. Each names the job as `prepare` gave it, and may come on any thread.

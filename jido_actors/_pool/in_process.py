@@ -22,7 +22,7 @@ from jido_actors._loop.reactor import reactor
 from jido_actors._loop.threads import borrow
 from jido_actors._machine import Call
 from jido_actors._pool import backend
-from jido_actors._pool.backend import Emitted, Ended, JobListener, Patience, Request, Started, Stats
+from jido_actors._pool.backend import BLOCKED, Emitted, Ended, JobListener, Patience, Request, Started, Stats
 from jido_actors._process.stacks import as_traceback
 from jido_actors._wire.code import Packer
 from jido_actors._wire.codec import decode
@@ -75,7 +75,7 @@ class ThreadBackend:
         reporting = self._reporting
         if not self._add(job):
             self.kill(job, backend.stopped())
-        elif patience is Patience.BLOCKED and reporting.listener == job.listener and not reporting.next_job:
+        elif patience is BLOCKED and reporting.listener == job.listener and not reporting.next_job:
             reporting.next_job = job
         else:
             borrow(functools.partial(job.request.variables.copy().run, self._work, job))

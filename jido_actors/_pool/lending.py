@@ -16,7 +16,7 @@ from time import monotonic
 from jido_actors._loop.interrupts import holds_up_calls, release_if_held, reraise_interruption
 from jido_actors._loop.reactor import Alarm
 from jido_actors._pool import speeds
-from jido_actors._pool.backend import Ended, Patience
+from jido_actors._pool.backend import BLOCKED, Ended, Patience
 from jido_actors._pool.job import Job
 from jido_actors._pool.worker import Worker, Workplace
 from jido_actors._wire import frames
@@ -62,7 +62,7 @@ class Lender:
         if loan is None or self._queue.inbox or self._queue.waiting:
             return False
         try:
-            if (is_quick or patience is Patience.BLOCKED) and loan.lock.acquire(blocking=False):
+            if (is_quick or patience is BLOCKED) and loan.lock.acquire(blocking=False):
                 if loan.job is None:  # If it is not, a signal handler is calling in the middle of this loan.
                     loan.job = job
                     if not (loan.is_over or loan.is_recalled):
@@ -92,7 +92,7 @@ class Lender:
         received: list[Frame] = []
         fault: Exception | None = None
         try:
-            while not connection.is_backed_up and connection.wait(spins, patience is Patience.BLOCKED):
+            while not connection.is_backed_up and connection.wait(spins, patience is BLOCKED):
                 connection.receive(received)
                 if received or monotonic() > began + MOMENT:
                     break

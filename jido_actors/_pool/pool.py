@@ -10,7 +10,7 @@ from jido_actors._loop.reactor import Alarm
 from jido_actors._platform import gaps
 from jido_actors._platform.machine import usable_cores
 from jido_actors._pool import speeds
-from jido_actors._pool.backend import Patience, Stats, stopped
+from jido_actors._pool.backend import IMPATIENT, Patience, Stats, stopped
 from jido_actors._pool.fleet import Fleet
 from jido_actors._pool.job import Job
 from jido_actors._pool.lending import Lender
@@ -30,7 +30,6 @@ from jido_actors._wire.code import Initializer
 _PATIENCE = 0.005  # How long a quick job may wait for a busy worker before more are started than cores.
 _LEAST_TOP_UP = 50
 _CLOSE_SECONDS = 1.5
-_IMPATIENT = Patience.NONE  # Python 3.11 is slow to look up a member.
 
 
 class Pool(RemoteBackend):
@@ -67,7 +66,7 @@ class Pool(RemoteBackend):
     # On any thread.
 
     def submit(self, job: Job, patience: Patience) -> None:
-        if patience is not _IMPATIENT and not job.parcel.is_batch:
+        if patience is not IMPATIENT and not job.parcel.is_batch:
             ahead = self._sent_ahead
             is_next = ahead is None or len(ahead.jobs) <= 1
             if is_next and (job.may_start is None or job.may_start()) and self._lender.lend_to(job, patience):

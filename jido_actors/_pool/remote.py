@@ -27,12 +27,11 @@ from jido_actors._wire.code.inheritance import inheriting
 from jido_actors._wire.code.packer import TargetError
 from jido_actors._wire.codec import CodecError, Unknown, decode, is_small_and_plain
 from jido_actors._wire.frames import VALUE, Buffer
-from jido_actors._wire.messages import CallMessage
 from jido_actors._wire.secret import for_sandbox
 from jido_actors.errors import ActionInternalError, ConfigurationError, InvalidInputError
 from jido_actors.errors._foreign import explained
 
-_BUNCH = 250  # About half of the tickets that a worker can hold.
+_BUNCH = 125  # With more, the workers wait for the caller. With fewer, threads switch too often.
 _PLAIN_MARSHAL = (
     2  # Later versions would let inputs share a dict, and make a worker keep some strings for good.
 )
@@ -103,7 +102,7 @@ class RemoteBackend:
             reraise_interruption(failure)
             cls = ConfigurationError if isinstance(failure, TargetError) else InvalidInputError
             raise cannot_cross(failure, cls) from failure.__cause__
-        message: Any = CallMessage(
+        message: Any = (  # A `CallMessage`. `marshal` takes only plain tuples.
             packed[:],
             call.may_continue,
             execution_id,
@@ -115,7 +114,7 @@ class RemoteBackend:
             packages,
             is_checked,
             is_function,
-        )[:]  # `marshal` takes only a plain tuple.
+        )
         # A lambda that is made anew for each call has another pickle each time.
         kind = hash(packed.name or getattr(target, "__code__", packed.target))
         size, is_batch = len(packed.inputs), type(call) is Batch

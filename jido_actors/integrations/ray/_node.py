@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import ClassVar
 
 from jido_actors._loop.reactor import reactor
-from jido_actors._pool.backend import Cut, Emitted, Ended, JobEvent, Patience
+from jido_actors._pool.backend import IMPATIENT, Cut, Emitted, Ended, JobEvent
 from jido_actors._pool.job import Job
 from jido_actors._pool.lives import Milestone
 from jido_actors._pool.options import Options, require_support
@@ -67,7 +67,7 @@ class Node:
     def _run(self, number: int, parcel: Plain) -> None:
         job = Job(self._reader.read(parcel), functools.partial(self._on_job_event, number), None)
         self._jobs[number], self._numbers[job] = job, number
-        self._pool.submit(job, Patience.NONE)
+        self._pool.submit(job, IMPATIENT)
 
     def _kill(self, number: int, has_timed_out: bool) -> None:
         if (job := self._jobs.get(number)) is not None:
