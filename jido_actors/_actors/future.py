@@ -16,7 +16,7 @@ import pykka
 from jido_actors._actors.replies import OnProgress
 from jido_actors._exec.handle import resolve
 from jido_actors._exec.owner import current_owner
-from jido_actors._loop.interrupts import rest, synchronized
+from jido_actors._loop.interrupts import Bell, rest, synchronized
 from jido_actors._loop.threads import borrow
 from jido_actors._pool.options import seconds
 from jido_actors.errors import JidoError
@@ -188,12 +188,11 @@ class ActorFuture(pykka.Future[T]):
     def block(self, timeout: float | None) -> None:
         if before_blocking.do is not None:
             before_blocking.do()
-        woken: queue.SimpleQueue[None] = queue.SimpleQueue()
-        wake = functools.partial(woken.put, None)
-        self._add_callback(wake)
-        if not rest(woken, timeout):
+        bell = Bell()
+        self._add_callback(bell.ring)
+        if not rest(bell.hear, timeout):
             try:  # Or polling would pile them up.
-                self._callbacks.remove(wake)
+                self._callbacks.remove(bell.ring)
             except (ValueError, IndexError):
                 return
 

@@ -26,6 +26,7 @@ from jido_actors._actors.quota import Release
 from jido_actors._actors.replies import Rule
 from jido_actors._actors.seats import Party, Waiter, blocked_actor, current_task, may_hold_up_actor
 from jido_actors._call.outcomes import cannot_cross
+from jido_actors._loop.interrupts import rest
 from jido_actors._loop.reactor import reactor
 from jido_actors._loop.threads import borrow
 from jido_actors._wire import uplink
@@ -82,8 +83,13 @@ class _Requests:
         is_blocking = (
             future.needs_turn and timeout != 0 and threading.current_thread() is threading.main_thread()
         )
+
+        def read(seconds: float) -> bool:
+            link.read_until(lambda: future.is_settled, seconds)
+            return future.is_settled
+
         with self._blocking(future) if is_blocking else contextlib.nullcontext():
-            link.read_until(lambda: future.is_settled, timeout)
+            rest(read, timeout)
 
     def awaiting(
         self, future: ActorFuture[Any], woken: asyncio.Future[None]

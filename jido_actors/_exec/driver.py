@@ -11,7 +11,6 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from queue import SimpleQueue
 from typing import Any, Protocol
 
 from jido_actors._action.results import Err
@@ -20,7 +19,7 @@ from jido_actors._exec.audience import Audience
 from jido_actors._exec.messages import Cause
 from jido_actors._exec.placement import Placement
 from jido_actors._exec.states import DONE, FLUSHING, RUNNING, ExecutionState
-from jido_actors._loop.interrupts import reraise_interruption, synchronized
+from jido_actors._loop.interrupts import Bell, reraise_interruption, synchronized
 from jido_actors._loop.reactor import Alarm, Loop
 from jido_actors._loop.threads import borrow
 from jido_actors._machine import (
@@ -64,7 +63,7 @@ class Driver:
     """It shares its actor's lock, so that a job's end and the event that tells of it are one step."""
 
     # What few executions change is kept on the class, so that making one is quick.
-    bell: SimpleQueue[None] | None = None  # Wakes the caller, if it is blocked and so drives.
+    bell: Bell | None = None  # Wakes the caller, if it is blocked and so drives.
     overdue: JidoError | None = None  # From a `Deadline` until the machine hears of it. No job starts then.
     deadline: float | None = None  # When the machine's `Deadline` passes.
     _deadline_alarm: Alarm | None = None
@@ -145,7 +144,7 @@ class Driver:
         """Have some thread drive."""
         bell = self.bell
         if bell is not None:
-            bell.put(None)
+            bell.ring()
         else:
             borrow(self._drive_as_caller)
 

@@ -6,9 +6,7 @@ runs. That is for its `Driver`, so a kill never waits for a machine that is busy
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from queue import SimpleQueue
 from threading import get_ident
 from typing import Any
 
@@ -22,7 +20,7 @@ from jido_actors._exec.parent import Parent
 from jido_actors._exec.placement import Placement
 from jido_actors._exec.states import DONE, FLUSHING, RUNNING, STOPPING, TRANSITIONS
 from jido_actors._loop.inline import InlineActor
-from jido_actors._loop.interrupts import holds_up_calls, rest, synchronized
+from jido_actors._loop.interrupts import Bell, holds_up_calls, rest, synchronized
 from jido_actors._loop.reactor import Alarm
 from jido_actors._machine import Call, Finish, Machine
 from jido_actors._pool.backend import (
@@ -88,19 +86,19 @@ class ExecutionActor(InlineActor):
         driver = self._driver
         if driver is None:  # Another thread has aborted it already.
             return self.result
-        bell = driver.bell = SimpleQueue()
+        bell = driver.bell = Bell()
         self._caller = get_ident()
-        self._watchers = (functools.partial(bell.put, None),)
+        self._watchers = (bell.ring,)
         try:
             self._begin(driver, timeout)
             driver.drive()
             while self.state is not DONE:
-                rest(bell)
+                rest(bell.hear)
                 driver.drive()
         except BaseException:
             self.recover()
             while self.state is not DONE:
-                rest(bell)
+                rest(bell.hear)
             raise
         return self.result
 
@@ -130,7 +128,7 @@ class ExecutionActor(InlineActor):
             try:
                 driver.placement.admit(self, None)
             except JidoError as refusal:
-                driver.bell = driver.bell or SimpleQueue()  # This thread ends it. There may be no other.
+                driver.bell = driver.bell or Bell()  # This thread ends it. There may be no other.
                 self.abort(refusal)
                 return
         if timeout == 0:

@@ -20,7 +20,7 @@ from typing import Any, TypeVar, cast
 from jido_actors._call.functions import Answer, add_note, decode_answer
 from jido_actors._exec.audience import NOBODY, Audience
 from jido_actors._exec.executor_span import CallSpan
-from jido_actors._loop.interrupts import synchronized
+from jido_actors._loop.interrupts import Bell, rest, synchronized
 from jido_actors._loop.lane import Lane
 from jido_actors._loop.reactor import reactor
 from jido_actors._pool.backend import Ended, JobEvent, is_timeout
@@ -35,7 +35,6 @@ T = TypeVar("T")
 Callback = Callable[[Any], object]
 
 _DONE = frozenset({CANCELLED, CANCELLED_AND_NOTIFIED, FINISHED})
-_LONGEST_WAIT = threading.TIMEOUT_MAX
 _KILLED = ExecutionCancelledError("its future was cancelled")
 
 
@@ -48,17 +47,12 @@ class _Condition(_thread.RLock):  # type: ignore[misc]
         """Nobody waits on it. See `_Bell`."""
 
 
-class _Bell:
+class _Bell(Bell):
     """Wakes a thread that waits for a future. It is a waiter, like those of `concurrent.futures.wait`."""
 
-    def __init__(self) -> None:
-        self.rung = threading.Lock()
-        self.rung.acquire()
+    __slots__ = ()
 
-    def add_result(self, _: object) -> None:
-        self.rung.release()
-
-    add_exception = add_cancelled = add_result
+    add_result = add_exception = add_cancelled = Bell.ring
 
 
 class Habit:
@@ -161,7 +155,7 @@ class Future(concurrent.futures.Future[T]):
         bell = _Bell()
         try:
             if self._add_waiter(bell):
-                bell.rung.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), _LONGEST_WAIT))
+                rest(bell.hear, timeout)
         finally:
             self._remove_waiter(bell)
         if self._state not in _DONE:

@@ -6,7 +6,6 @@ import functools
 import sys
 import threading
 from collections.abc import Generator
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 import pykka
@@ -16,7 +15,7 @@ from jido_actors._exec.mailbox import Done, Notice
 from jido_actors._exec.messages import Cancel, Watch
 from jido_actors._exec.owner import Owner, current_owner
 from jido_actors._exec.states import DONE
-from jido_actors._loop.interrupts import rest
+from jido_actors._loop.interrupts import Bell, rest
 from jido_actors._pool.options import seconds
 from jido_actors.errors import AsyncTimeoutError, ExecutionCancelledError, InvalidHandleError, JidoError
 
@@ -150,11 +149,11 @@ class Handle(Generic[R_co]):
 
     def _block(self, limit: float | None) -> bool:
         """Returns whether the execution has ended."""
-        woken: SimpleQueue[None] = SimpleQueue()
-        self._execution.deliver(Watch(self._owner, functools.partial(woken.put, None)))
+        bell = Bell()
+        self._execution.deliver(Watch(self._owner, bell.ring))
         try:
             self._execution.watcher = threading.get_ident()
-            return rest(woken, limit)
+            return rest(bell.hear, limit)
         finally:
             self._execution.watcher = None
 

@@ -10,6 +10,8 @@ caller's thread keeps to three rules:
 
 A handler that raises nothing still holds up the code that it caught, and so whoever needs that code's locks.
 Before it waits for calls to end, it asks `has_caught_work`.
+
+A wait that may be long goes through `rest`, or a handler might not run until it is over.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from time import monotonic
 from types import CodeType, FrameType
 from typing import Any, TypeVar, cast
 
@@ -39,22 +41,64 @@ def holds_up_calls(function: Method) -> Method:
     return function
 
 
-def rest(bell: SimpleQueue[None], timeout: float | None = None) -> bool:
-    """Wait for `bell`, with nothing in hand that another thread could not take over. Returns whether it rang.
+def rest(wait: Callable[[float], bool], timeout: float | None = None) -> bool:
+    """Block until `wait(seconds)` is true, with nothing in hand that another thread could not take over.
 
-    A signal that comes just before the sleep, or goes to another thread, does not wake the main thread.
-    Python would run its handler only when the bell rang, so that thread wakes now and then.
+    Returns false if `timeout` passes first. A signal that comes just before the sleep, or goes to another
+    thread, does not wake the main thread. So that one wakes now and then, and Python runs the handler.
     """
-    left = math.inf if timeout is None else timeout
-    longest = _LONGEST_REST if threading.current_thread() is threading.main_thread() else _DAY
-    while True:
+    left, longest = math.inf if timeout is None else max(timeout, 0.0), _LONGEST_REST
+    until = monotonic() + left
+    while not wait(min(left, longest)):
+        if left == 0:
+            return False
+        left = max(until - monotonic(), 0.0)
+        if threading.current_thread() is not threading.main_thread():
+            longest = _DAY
+    return True
+
+
+class Bell:
+    """Wakes one thread from `rest(bell.hear)`. Rings that it has not heard yet count as one.
+
+    A `SimpleQueue` will not do. In Python 3.11, its `get` never times out once a handler has outlasted it.
+    """
+
+    __slots__ = ("_lock", "hear")
+
+    def __init__(self) -> None:
+        self._lock = lock = threading.Lock()
+        lock.acquire()
+        self.hear: Callable[[float], bool] = functools.partial(lock.acquire, True)
+
+    def ring(self, _: object = None) -> None:
         try:
-            bell.get(timeout=min(left, longest))
-        except Empty:
-            if (left := left - longest) <= 0:
-                return False
-        else:
-            return True
+            self._lock.release()
+        except RuntimeError:  # It has been rung already.
+            return
+
+
+class Latch:
+    """As a `threading.Event` that is never cleared. It holds no lock that a signal handler could need."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._bells: list[Bell] = []
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        self._is_set = True
+        for bell in self._bells.copy():
+            bell.ring()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._bells.append(bell := Bell())  # First, so that `set` sees it or it sees `set`.
+        try:
+            return self._is_set or rest(bell.hear, timeout)
+        finally:
+            self._bells.remove(bell)
 
 
 def has_caught_work() -> bool:

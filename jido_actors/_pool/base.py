@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
-from jido_actors._loop.interrupts import has_caught_work, synchronized
+from jido_actors._loop.interrupts import Latch, has_caught_work, synchronized
 from jido_actors._loop.reactor import Loop, reactor
 from jido_actors._platform.green import why_calls_would_hang
 from jido_actors._pool import options
@@ -64,7 +64,7 @@ class BaseSupervisor:
         self._is_draining_aside = False  # A signal handler's `stop` has left its drain to a thread.
         # The set locks itself. It is not under our lock, which a signal handler that calls `stop` may hold.
         self._executions: set[Abortable] = set()
-        self._drained = threading.Event()
+        self._drained = Latch()
         self._actors: dict[Haltable, int] = {}  # Each with its place in the order of all starts.
         self._place: Any = None  # Where they live.
 
@@ -201,7 +201,7 @@ def stop_all() -> None:
     actors = {actor: n for each in _supervisors() for actor, n in each._actors.copy().items()}
     if actors:
         _halt(actors, monotonic() + EXIT_DRAIN)
-        logged = threading.Event()
+        logged = Latch()
         log_relay.put(b"", logged.set)
         logged.wait(_SETTLE_SECONDS)
     for supervisor in _supervisors():

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jido_actors._action.context import new_id
+from jido_actors._loop.interrupts import Latch
 from jido_actors._loop.reactor import Alarm
 from jido_actors._loop.threads import log_warning
 from jido_actors._platform.credentials import current_credentials
@@ -162,7 +162,7 @@ class Fleet:
         for spawner in self.spawners:
             spawner.destroy()
 
-    def wait_until_gone(self, closed: threading.Event, seconds: float) -> None:
+    def wait_until_gone(self, closed: Latch, seconds: float) -> None:
         """On a thread that may block. It kills whatever is left after `seconds`, unless that may linger."""
         until = self._loop.now() + seconds
         closed.wait(seconds)

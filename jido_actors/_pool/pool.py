@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Iterable
 
+from jido_actors._loop.interrupts import Latch
 from jido_actors._loop.reactor import Alarm
 from jido_actors._platform import gaps
 from jido_actors._platform.machine import usable_cores
@@ -94,7 +94,7 @@ class Pool(RemoteBackend):
         )
 
     def close(self) -> None:
-        closed = threading.Event()
+        closed = Latch()
         self.abandon()
         self._loop.call_soon(closed.set)
         self._fleet.wait_until_gone(closed, _CLOSE_SECONDS + self.options.grace)

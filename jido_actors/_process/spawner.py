@@ -11,11 +11,11 @@ import os
 import signal
 import socket
 import subprocess
-import threading
 from collections.abc import Callable, Mapping
 from selectors import EVENT_READ
 from typing import Any, Literal
 
+from jido_actors._loop.interrupts import Latch
 from jido_actors._loop.reactor import Alarm, Loop
 from jido_actors._platform import processes
 from jido_actors._platform.descriptors import keep_room_above
@@ -93,7 +93,7 @@ class Spawner:
         output: list[int],
         on_spent: Callable[[Spawner], object],
     ) -> None:
-        self.gone = threading.Event()  # Set when the keeper and all below it are dead.
+        self.gone = Latch()  # Set when the keeper and all below it are dead.
         self.lost_threads: list[str] = []  # Those that `preload` left in the template. No fork has them.
         self._loop = loop
         self._max_message_size = settings.max_message_size

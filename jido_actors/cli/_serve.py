@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 import signal
-from queue import SimpleQueue
 
 import click
 
-from jido_actors._loop.interrupts import rest
+from jido_actors._loop.interrupts import Bell, rest
 from jido_actors.cli import _options as options
 from jido_actors.cli._outline import load
 from jido_actors.cli._output import Stdout, say
@@ -32,17 +31,17 @@ def serve(target: str, drain: float) -> None:
     for other Runners.
     """
     Stdout()
-    terminated: SimpleQueue[None] = SimpleQueue()
+    terminated = Bell()
     with workers():
         runner = load(target)
         if not isinstance(runner, Runner):
             raise click.UsageError(f"{target} is not a Runner; name what Runner([workflow]) returned")
         if not logging.getLogger("jido_actors").hasHandlers():
             logging.getLogger("jido_actors").addHandler(_Stderr(logging.WARNING))
-        signal.signal(signal.SIGTERM, lambda *_: terminated.put(None))
+        signal.signal(signal.SIGTERM, lambda *_: terminated.ring())
         with runner:
             say(f"jido: serving {target}")
-            rest(terminated)
+            rest(terminated.hear)
             signal.signal(signal.SIGTERM, lambda *_: runner.stop())
             say(f"jido: stopping, and runs under way have {drain:g} s")
             runner.stop(drain)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import time
 from dataclasses import replace
-from queue import SimpleQueue
 
-from jido_actors._loop.interrupts import rest
+from jido_actors._loop.interrupts import Bell, rest
 from jido_actors._pool import options
 from jido_actors.errors import AsyncTimeoutError, JidoError, NoCheckpointError, SaverError
 from jido_actors.workflow._engine.outcomes import result_of
@@ -29,11 +27,11 @@ def await_result(saver: Saver | None, graph: str, run_id: str, timeout: float | 
     awaited = _Awaited(saver, store, run_id)
     began = time.monotonic()
     deadline = math.inf if limit is None else began + limit
-    bell: SimpleQueue[None] = SimpleQueue()
+    bell = Bell()
 
     def hear(glance: Glance | None) -> None:
         if glance is None or glance.status not in ("queued", "running"):
-            bell.put(None)
+            bell.ring()
 
     def look() -> RunResult | None:
         stored = awaited.read()
@@ -48,9 +46,9 @@ def await_result(saver: Saver | None, graph: str, run_id: str, timeout: float | 
         return time.monotonic() > max(deadline, began + _LEAST_WAIT) + _LEAST_WAIT
 
     try:
-        with contextlib.closing(store.watch_run(run_id, hear, wake=functools.partial(bell.put, None))):
+        with contextlib.closing(store.watch_run(run_id, hear, wake=bell.ring)):
             while (result := unless(is_late, look)) is None:
-                _wait(bell, deadline)
+                rest(bell.hear, deadline - time.monotonic())
             return result
     except (NoCheckpointError, SaverError) as error:
         return Failed(
@@ -89,13 +87,6 @@ class _Awaited:
             return result_of(run)
         whole = self._saver.require(self._run_id, whole=True)
         return result_of(restore(replace(whole, records=whole.records[: self._journal.length]), "plain"))
-
-
-def _wait(bell: SimpleQueue[None], deadline: float) -> None:
-    if (left := deadline - time.monotonic()) > 0:
-        rest(bell, left)
-    while not bell.empty():  # One look serves them all.
-        bell.get()
 
 
 def _ran_out(run_id: str, limit: float | None, why: str) -> JidoError:

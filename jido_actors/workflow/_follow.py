@@ -10,11 +10,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
 from typing import Self
 
 from jido_actors._exec.owner import current_owner
-from jido_actors._loop.interrupts import rest, synchronized
+from jido_actors._loop.interrupts import Bell, rest, synchronized
 from jido_actors.errors import ConfigurationError
 from jido_actors.workflow._engine.progress import Progress, topic_of
 from jido_actors.workflow._events import NOWHERE, Item, Places, Reached, RunReading
@@ -52,10 +51,10 @@ class Follower:
 
     def __next__(self) -> RunEvent:
         while not (self._events or self._has_ended):
-            bell: SimpleQueue[None] = SimpleQueue()
-            with self._watching(watched := self._to_watch, functools.partial(bell.put, None)):
+            bell = Bell()
+            with self._watching(watched := self._to_watch, bell.ring):
                 while not self._read() and watched == self._to_watch:
-                    rest(bell)
+                    rest(bell.hear)
         if not self._events:
             raise StopIteration
         return self._events.popleft()

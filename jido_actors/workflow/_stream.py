@@ -8,14 +8,13 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from queue import SimpleQueue
 from typing import Any, Self
 
 from jido_actors._exec.audience import Feed
 from jido_actors._exec.handle import Handle, resolve
 from jido_actors._exec.messages import Watch
 from jido_actors._exec.owner import current_owner
-from jido_actors._loop.interrupts import rest, synchronized
+from jido_actors._loop.interrupts import Bell, rest, synchronized
 from jido_actors._loop.reactor import reactor
 from jido_actors.errors import ExecutionCancelledError
 from jido_actors.workflow._engine.opening import Refused
@@ -195,9 +194,9 @@ class Stream:
 
 
 def _blocked(subscribe: Callable[[Callable[[], object]], None]) -> None:
-    woken: SimpleQueue[None] = SimpleQueue()
-    subscribe(functools.partial(woken.put, None))
-    rest(woken)
+    bell = Bell()
+    subscribe(bell.ring)
+    rest(bell.hear)
 
 
 async def _woken(subscribe: Callable[[Callable[[], object]], None]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
+from jido_actors._loop.interrupts import Latch
 from jido_actors._loop.reactor import Loop
 from jido_actors._pool.job import Parcel
 from jido_actors._pool.options import Options
@@ -48,7 +49,7 @@ class Channel:
         self._is_cut = threading.Event()
         # Whoever pops a parcel has it: the sender to send it, or the reactor to take it back.
         self.unsent: dict[int, Parcel] = {}
-        self.gone = threading.Event()  # Set when neither thread will call Ray again.
+        self.gone = Latch()  # Set when neither thread will call Ray again.
 
     def open(self) -> None:
         try:

@@ -6,22 +6,19 @@ loop need not wait for it.
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
 from typing import Any
 
-from jido_actors._loop.interrupts import synchronized
+from jido_actors._loop.interrupts import Latch, synchronized
 from jido_actors._loop.threads import borrow
 from jido_actors._machine import Answer, Call, Command, Finish, Machine, Timer
 from jido_actors.errors import JidoError, WorkflowError
 from jido_actors.workflow._engine.limits import StoreWaits
 from jido_actors.workflow._results import Failed
-from jido_actors.workflow.savers._waiting import SLICE
 
 _SECONDS_TO_LET_GO = 1.0  # How long an interrupted caller waits for its claim to be released.
 
@@ -38,19 +35,21 @@ def uninterrupted(work: Callable[[], object]) -> None:
     if not can_be_interrupted():
         work()
         return
-    done: SimpleQueue[Exception | None] = SimpleQueue()
+    done = Latch()
+    faults: list[Exception] = []
 
     def task() -> None:
         try:
             work()
         except Exception as fault:
-            done.put(fault)
+            faults.append(fault)
         finally:
-            done.put(None)
+            done.set()
 
     borrow(task)
-    if (fault := done.get()) is not None:
-        raise fault
+    done.wait()
+    if faults:
+        raise faults.pop()
 
 
 class Opening:
@@ -62,7 +61,7 @@ class Opening:
         self._begin = begin
         self._lock = threading.RLock()
         self._has_begun = self._is_abandoned = False
-        self._bells: list[SimpleQueue[None]] = []
+        self._ended = Latch()
 
     def start(self, is_here: bool) -> None:
         if is_here:
@@ -72,13 +71,8 @@ class Opening:
 
     def wait(self, seconds: float | None = None) -> bool:
         """Returns whether it has ended."""
-        bell: SimpleQueue[None] = SimpleQueue()
-        is_waiting = self._listen(bell)
-        while is_waiting:
-            with contextlib.suppress(Empty):
-                # Never for long, since a signal that comes just before the wait is handled only after it.
-                bell.get(timeout=seconds or SLICE)
-            is_waiting = seconds is None and self.outcome is None
+        if self.outcome is None:
+            self._ended.wait(seconds)
         return self.outcome is not None
 
     def machine(self) -> Machine:
@@ -106,8 +100,7 @@ class Opening:
             outcome = fault
         if self._end(outcome) and isinstance(outcome, Machine):
             outcome.close()
-        for bell in self._bells:
-            bell.put(None)
+        self._ended.set()
 
     @synchronized
     def _mark_begun(self) -> bool:
@@ -123,12 +116,6 @@ class Opening:
     def _end(self, outcome: Machine | BaseException) -> bool:
         self.outcome = outcome
         return self._is_abandoned
-
-    @synchronized
-    def _listen(self, bell: SimpleQueue[None]) -> bool:
-        if self.outcome is None:
-            self._bells.append(bell)
-        return self.outcome is None
 
 
 @dataclass(frozen=True)
