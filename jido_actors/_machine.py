@@ -171,6 +171,7 @@ class Answer(NamedTuple):
     outcome: Outcome
     was_quick: bool = False  # It took so little time that batching would pay.
     in_doubt: bool = False  # It started, and was killed or crashed.
+    is_group_stopped: bool = False  # Its worker saw that another call of its `group` has failed.
 
 
 class Machine:

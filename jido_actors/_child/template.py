@@ -76,7 +76,7 @@ class Template:
         self._settings = settings = control.Settings(**control.receive(host)[0][1])
         set_title("template", settings.name)
         # Untrusted code must not be able to stop the Flows of others.
-        self._stopped_groups = StoppedGroups() if settings.sandbox is None else None
+        self._stopped_groups = StoppedGroups(settings.max_workers) if settings.sandbox is None else None
         self._sandboxes: SandboxFactory | None = None
         self._prepare_interpreter()
         self._preloaded = Preloaded(settings.preload)

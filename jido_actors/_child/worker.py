@@ -205,17 +205,21 @@ class Worker:
         """Run the inputs of one CALL frame. The host takes back the tickets of any that are left."""
         call = CallMessage._make(marshal.loads(dispatch.call))
         loader = Loader(PackedCall._make(call.packed), blobs)
-        stopped = self._stopped_groups if call.group and dispatch.size > 1 else None
+        stopped = self._stopped_groups if call.group else None
+        stake = stopped.stake if stopped is not None and call.stops_group else None
+        is_batch = dispatch.size > 1
         for number in range(first, first + dispatch.size):
             self._leftovers.begin_call()
             self._take_on_settings()
             if number == first and hint & frames.TICKET_FOLLOWS:
                 self._connection.wait_for_ticket(number)
             # The host counts an input whose ticket is taken as started, and waits for its answer.
-            if stopped is not None and call.group in stopped and not self._connection.holds_ticket(number):
+            if is_batch and stopped and stopped.has(call.group) and not self._connection.holds_ticket(number):
                 return
             if not self._connection.take_ticket(number):
                 return
+            if stake is not None:
+                stake[0] = call.group
             if self._confinement is not None:
                 self._confine(self._confinement, call.packages or [])
             began = monotonic()
@@ -230,7 +234,7 @@ class Worker:
                     deferral.is_on = True  # An alarm that the Action left must not cost it its answer.
             except BaseException as failure:  # One rang just too soon for that.
                 outcome = Err(as_error(failure))
-            is_success = self._answer(call, number, outcome, began)
+            is_success = self._answer(call, number, outcome, began, stake, None if is_batch else stopped)
             del outcome  # Or it would count as memory that the call has left.
             self._recover()
             if not is_success:
@@ -278,8 +282,16 @@ class Worker:
             payload, number if context is not None and current_context.get() is context else 0
         )
 
-    def _answer(self, call: CallMessage, number: int, outcome: Outcome, began: float) -> bool:
-        """Returns whether it was a success."""
+    def _answer(
+        self,
+        call: CallMessage,
+        number: int,
+        outcome: Outcome,
+        began: float,
+        stake: memoryview | None,
+        reported: StoppedGroups | None,
+    ) -> bool:
+        """Returns whether it was a success. The host is told if the call's group is in `reported`."""
         if call.stops_group and isinstance(outcome, Err):
             self._stop_group(call)  # Now, since others could start a hundred items while a traceback is read.
         kind, payload, blobs = self._encode(outcome, call.is_function)
@@ -293,9 +305,14 @@ class Worker:
         if self._settings.sandbox and self._settings.sandbox["write"]:  # It is killed once it has answered.
             open_files.close_written()
         self._before_answer()
+        if stake is not None:
+            stake[0] = 0  # Before the answer, after which a death fails no call.
+        if reported is not None and kind != frames.FAILURE and reported.has(call.group):
+            self._connection.send(frames.GROUP_STOPPED, number)
         if is_doomed:
             self._connection.send(frames.DOOMED, number)
-        microseconds = min(int((monotonic() - began) * 1e6), _LONGEST_HINT)
+        if (microseconds := int((monotonic() - began) * 1e6)) > _LONGEST_HINT:  # `min` takes 1% of an item.
+            microseconds = _LONGEST_HINT
         self._connection.send(kind, number, payload, blobs, microseconds)
         if is_doomed:
             with contextlib.suppress(OSError):

@@ -225,7 +225,8 @@ class Driver:
         self._size = ended.replies[-1].size if ended.replies and actor.audience.tracker is not None else 0
         if type(call) is Batch:
             return self.machine.on_batch(call, outcomes)
-        return self.machine.on_result(Answer(call, outcomes[0], ended.was_quick, ended.in_doubt))
+        answer = Answer(call, outcomes[0], ended.was_quick, ended.in_doubt, ended.is_group_stopped)
+        return self.machine.on_result(answer)
 
     def _hear_progress(self, call: Call, event: Emitted) -> Sequence[Command]:
         actor = self._actor

@@ -77,6 +77,7 @@ class Ended(NamedTuple):
     stack: str = ""  # Where the Action was when it timed out.
     began: float | None = None  # When a worker took it up, on the monotonic clock.
     runs_on: bool = False  # It is a message that an actor has begun, which is no longer waited for.
+    is_group_stopped: bool = False  # As in `Answer`.
 
 
 JobEvent = Started | Emitted | Cut | Ended

@@ -58,7 +58,9 @@ class Options:
             }
         limits = self.max_message_size, self.memory_limit, self.grace
         is_single_use = self.max_calls_per_worker == 1
-        return Settings(self.name, self.preload, *limits, is_single_use, walls, self.pickles_results)
+        return Settings(
+            self.name, self.preload, *limits, is_single_use, walls, self.pickles_results, self.max_workers
+        )
 
 
 def checked_options(

@@ -59,11 +59,11 @@ class Worker:
         self.shipment = Shipment(process.connection, self._options)
         self.jobs: deque[Job] = deque()  # In order. The first is the one whose answer is due.
         self.hint = ""  # What to say if a job of its times out.
-        # These four are about the first job.
+        # These five are about the first job.
         self._began = 0.0
         self._size = 0  # How many of its inputs were sent.
         self._replies: list[Frame] = []
-        self._has_logged = False
+        self._has_logged = self._is_group_stopped = False
         self._since = 0.0  # When the input that is due was sent, or the one before it was answered.
         self._alarm: Alarm | None = None  # For that input's time limit, or for a stall.
         self._stall = STALL
@@ -221,6 +221,8 @@ class Worker:
             self._gateway.on_request(frame)
         elif frame.kind == frames.DOOMED:
             self._is_doomed = True
+        elif frame.kind == frames.GROUP_STOPPED:
+            self._is_group_stopped = True
         elif frame.kind == frames.RETIRING:
             self.shipment.calls_left = 0
             self._queue.put_back(self._take_tickets())
@@ -272,9 +274,12 @@ class Worker:
         began, self._began, self._replies, self._has_logged = self._began, self._since, [], False
         microseconds = replies[-1].hint
         self._speeds.note(job.parcel.kind, microseconds)
+        ended = Ended(job, replies, None, True, microseconds < speeds.QUICK, has_logged, began=began)
+        if self._is_group_stopped:
+            ended, self._is_group_stopped = ended._replace(is_group_stopped=True), False
         if not self.jobs:  # Before the caller hears, so that its next call finds this worker free.
             self._become_free()
-        self._queue.end(Ended(job, replies, None, True, microseconds < speeds.QUICK, has_logged, began=began))
+        self._queue.end(ended)
 
     def _settle(self, unstarted: Sequence[Job]) -> None:
         """After any change to its jobs."""

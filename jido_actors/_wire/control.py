@@ -71,6 +71,7 @@ class Settings:
     is_single_use: bool = False
     sandbox: SandboxSettings | None = None
     pickles_results: bool = False
+    max_workers: int = 1
 
 
 def pair() -> tuple[socket.socket, socket.socket]:

@@ -33,13 +33,16 @@ LOG: Final = 0xB4
 READY: Final = 0xB5  # Holds an error if the set-up failed.
 RETIRING: Final = 0xB6  # It will take no further ticket, and exits once the host hangs up.
 DOOMED: Final = 0xB7  # The next answer counts only once the worker is dead. It takes no further ticket.
+GROUP_STOPPED: Final = 0xB8  # Before an answer: another call of the same Flow has failed meanwhile.
 REQUEST: Final = 0xBA  # Its code has used the ref of an actor. See `_actors/remote.py`.
 BORN: Final = 0xBB  # An actor's `__init__` has returned. It holds the table of its attributes.
 OPEN: Final = 0xBC  # So has its `on_start`.
 
 TO_WORKER: Final = frozenset({BLOB, AMBIENT, DEFINE, FORGET, SET_UP, CALL, LETTER, REPLY})
 ANSWERS: Final = frozenset({VALUE, OUTCOME, FAILURE})
-FROM_WORKER: Final = frozenset({BLOB, *ANSWERS, PROGRESS, LOG, READY, RETIRING, DOOMED, REQUEST, BORN, OPEN})
+FROM_WORKER: Final = frozenset(
+    {BLOB, *ANSWERS, PROGRESS, LOG, READY, RETIRING, DOOMED, GROUP_STOPPED, REQUEST, BORN, OPEN}
+)
 
 # What a frame costs its reader beyond its bytes, so that a flood of empty ones is counted too.
 OVERHEAD: Final = 256

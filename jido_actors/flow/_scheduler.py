@@ -100,6 +100,8 @@ class Scheduler(Machine):
         call, outcome = answer.call, answer.outcome
         if self._accept_answer(call, fits=type(call) is not Batch):
             unit, item = call.key
+            if answer.is_group_stopped:
+                self.expect_failure()
             if call.span is not None:
                 self.close_span(call.span, outcome.error if isinstance(outcome, Err) else None)
             self.attempt(unit, item, unit.on_outcome, self, answer)
@@ -205,7 +207,7 @@ class Scheduler(Machine):
             frame.owner.on_children_done(self, frame)
 
     def expect_failure(self) -> None:
-        """A worker started nothing of a batch, as it does once a call of this run has failed in any worker.
+        """A worker says that a call of this run has failed in another, or shows it by starting no batch.
 
         That call's answer is still on its way, so nothing is admitted until the running calls have answered.
         """

@@ -1,9 +1,13 @@
 """What a Flow must not start: anything, if a target is bad, and anything new once work has failed."""
 
+import contextlib
 import os
+import signal
 import sys
+import time
 import weakref
 
+import psutil
 import pytest
 
 import jido_actors as jido
@@ -154,3 +158,59 @@ def test_after_an_item_of_a_quick_map_fails_only_those_already_running_go_on(tmp
             entries = ledger.read_text().split()
             # Each slot may hold an item, and may be given one more before the host reads the failure.
             assert len(entries[entries.index("failed") + 1 :]) <= 2 * 4
+
+
+def crashes_once(folder, item, failing, pause, number):
+    """Enters only the items that start after the crash."""
+    with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
+        if psutil.Process(int(os.readlink(f"{folder}/pid"))).status() == psutil.STATUS_ZOMBIE:
+            enter_in(f"{folder}/late", item)
+    if pause:
+        time.sleep(pause)
+    if item == failing:
+        os.symlink(str(os.getpid()), f"{folder}/pid")
+        os.kill(os.getppid(), signal.SIGSTOP)  # So the report of the death is held up.
+        signal.raise_signal(number) if number else os._exit(3)
+
+
+@pytest.mark.parametrize("number", [0, signal.SIGKILL], ids=["exit", "signal"])
+@pytest.mark.parametrize(("failing", "pause"), [(3000, 0), (50, 0.001)], ids=["batches", "single calls"])
+def test_so_it_is_after_an_item_crashes_its_worker(tmp_path, failing, pause, number):
+    params = {"folder": ref.input["folder"], "failing": failing, "pause": pause, "number": int(number)}
+    flow = only(Map("map", crashes_once, params | {"item": ref.item}, over=range(20_000)))
+    with jido.Supervisor(4) as supervisor:
+        for run in range(5):  # More crashes than there are seats.
+            (folder := tmp_path / str(run)).mkdir()
+            (folder / "late").touch()
+            error = jido.run(flow, {"folder": str(folder)}, supervisor=supervisor, max_concurrency=4).error
+            assert (error.details["item_index"], error.details["reason"]) == (failing, "worker_exit")
+            assert len((folder / "late").read_text().split()) <= 2 * 4
+
+
+def exits_at(item, fatal):
+    return os._exit(3) if item == fatal else item
+
+
+def test_a_crash_stops_neither_a_collecting_map_nor_another_flow():
+    def crashing(fatal, **options):
+        return only(Map("map", exits_at, {"item": ref.item, "fatal": fatal}, over=range(5000), **options))
+
+    with jido.Supervisor(4) as supervisor, supervisor.as_default():
+        sound = jido.run_async(crashing(None))
+        collected = jido.run_async(crashing(500, on_error="collect_errors"))
+        assert jido.run(crashing(500)).error.details["item_index"] == 500
+        assert jido.wait(sound, None) == jido.Ok(list(range(5000)))
+        statuses = [each["status"] for each in jido.wait(collected, None).unwrap()]
+        assert statuses == ["ok"] * 500 + ["error"] + ["ok"] * 4499
+
+
+def test_nor_does_a_death_between_calls_stop_the_flow_that_the_worker_last_served():
+    def kill(pid):
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not psutil.pid_exists(pid))
+
+    with jido.Supervisor(2) as supervisor:
+        elsewhere = jido.Instruction(kill, supervisor=jido.InProcessSupervisor())
+        steps = [Step("pid", os.getpid), Step("kill", elsewhere, {"pid": ref.result["pid"]})]
+        flow = Flow("f", [*steps, mapping(after=["kill"])], output=ref.result["map"])
+        assert jido.run(flow, supervisor=supervisor) == jido.Ok(list(range(2000)))

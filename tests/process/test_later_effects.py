@@ -155,7 +155,7 @@ def test_a_result_that_cannot_cross_is_such_a_failure(single):
 
 def test_a_failure_marks_its_group_as_stopped_in_every_worker():
     def is_stopped(group):
-        return group in worker_object()._stopped_groups
+        return worker_object()._stopped_groups.has(group)
 
     def fail():
         frame = sys._getframe()

@@ -55,6 +55,7 @@ class Ending(NamedTuple):
     hint: str
     stack: str
     age: float | None  # Seconds since a worker took it up.
+    is_group_stopped: bool
 
 
 def plain_frame(frame: Frame) -> tuple[Any, ...]:

@@ -165,7 +165,8 @@ class RemoteNode:
         self._forget(job)
         failure = job.verdict if ending.was_killed else failure
         began = None if ending.age is None else self._loop.now() - ending.age
-        self._queue.end(Ended(job, replies, failure, *facts, stack=ending.stack, began=began))
+        ended = Ended(job, replies, failure, *facts, stack=ending.stack, began=began)
+        self._queue.end(ended._replace(is_group_stopped=ending.is_group_stopped))
 
     def _on_closed(self) -> None:
         self.on_broken(None)
