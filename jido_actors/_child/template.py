@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
-from jido_actors._child import forks, setters, signals, stdio, warmup
+from jido_actors._child import forks, open_files, setters, signals, stdio, warmup
 from jido_actors._child.admission import StoppedGroups
 from jido_actors._child.connection import Connection
 from jido_actors._child.failures import start_failure
@@ -101,6 +101,7 @@ class Template:
         watch_futures()
         fork_hooks.begin_preload()
         gc.freeze()
+        open_files.watch_freezes()
         gc.enable()  # It has been off since the keeper's first line.
 
     def _prepare_sandboxes(self, settings: control.SandboxSettings, scratch_folder: str) -> None:
@@ -170,6 +171,7 @@ class Template:
             if reaper.modules == len(sys.modules) and not is_ready(reaper.connection.fileno(), select.POLLIN):
                 return reaper
             self._hang_up(reaper)
+        open_files.hand_down()
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as undo:
             undo.enter_context(ours)

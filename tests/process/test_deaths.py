@@ -1,7 +1,9 @@
+import gc
 import gzip
 import os
 import signal
 import sys
+import textwrap
 
 import pytest
 
@@ -155,6 +157,42 @@ def test_files_that_are_kept_open_are_written_out(tmp_path, is_sandbox):
     with jido.Supervisor(sandbox=sandbox, idle_timeout=0.02) as supervisor:
         wait_for_exit(jido.run(write, supervisor=supervisor).unwrap())
     assert (tmp_path / "plain").read_bytes() == gzip.decompress((tmp_path / "packed").read_bytes()) == b"row"
+
+
+def test_so_are_files_of_preload_and_what_it_wrote_itself_is_written_once(tmp_path, monkeypatch):
+    source = """
+        import os, tempfile
+        text, data = (open(f"{__file__}.{mode}", mode) for mode in ("w", "ab"))
+        text.write("head ")
+        data.write(b"head ")
+        spooled = tempfile.SpooledTemporaryFile()
+
+        def write():
+            text.write("row ")
+            data.write(b"row ")
+            assert spooled.name is None
+            return os.getpid()
+    """
+    (tmp_path / "keeps_files.py").write_text(textwrap.dedent(source))
+    monkeypatch.syspath_prepend(tmp_path)
+    with jido.Supervisor(1, preload=["keeps_files"], max_calls_per_worker=2) as supervisor:
+        for _ in range(5):
+            pid = jido.run("keeps_files:write", supervisor=supervisor).unwrap()
+    wait_for_exit(pid)
+    for mode in ("w", "ab"):
+        assert (tmp_path / f"keeps_files.py.{mode}").read_text() == "head " + "row " * 5
+
+
+@pytest.mark.parametrize("is_sandbox", [False, True])
+def test_so_is_a_file_that_gc_freeze_has_hidden(tmp_path, is_sandbox):
+    def write():
+        os.kept = open(tmp_path / "kept", "w")  # noqa: SIM115
+        os.kept.write("row")
+        gc.freeze()
+
+    with jido.Supervisor(sandbox=jido.Sandbox(write=[tmp_path]) if is_sandbox else None) as supervisor:
+        jido.run(write, supervisor=supervisor).unwrap()
+    assert (tmp_path / "kept").read_text() == "row"
 
 
 def test_idle_workers_retire_and_run_their_exit_functions(tmp_path):
