@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 from jido_actors._action.action import Runnable, function_name
@@ -111,6 +112,8 @@ def not_a_target(target: object) -> ConfigurationError:
 
 
 def target_name(target: Any) -> str:
+    if type(target) is FunctionType:
+        return target.__name__
     if isinstance(target, str):
         return target
     if isinstance(target, Instruction):

@@ -53,6 +53,7 @@ class Handle(Generic[R_co]):
         "_owner",
         "ref",
     )
+    _asyncio_future_blocking = None  # Tells asyncio that it is no future, sooner than a failed look-up would.
 
     def __init__(self, execution: ExecutionActor, owner: Owner, ref: int) -> None:
         self._execution = execution

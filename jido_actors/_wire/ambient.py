@@ -7,7 +7,9 @@ ways, `dict(os.environ)` and a walk over all loggers, take longer the more varia
 from __future__ import annotations
 
 import decimal
+import functools
 import logging
+import operator
 import os
 import re
 import sys
@@ -23,13 +25,15 @@ _raw_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-def
 _level_cache: dict[object, object] = logging.root._cache  # type: ignore[attr-defined]
 
 # From Python 3.14, `catch_warnings` may keep its filters in a context variable.
-active_filters: Callable[[], list[Any]] = getattr(warnings, "_get_filters", lambda: vars(warnings)["filters"])
+_global_filters = functools.partial(getattr, warnings, "filters")
+active_filters: Callable[[], list[Any]] = getattr(warnings, "_get_filters", _global_filters)
 
 TextPattern = tuple[str, int] | str | None  # A regular expression with its flags, an exact text, or anything.
 # Action, message, the category's module and name, module, line.
 WarningFilter = tuple[str, TextPattern, tuple[str, str], TextPattern, int]
 # The arguments of `decimal.Context`, from `prec` to `clamp`; and the names of the traps.
 DecimalSettings = tuple[tuple[int, str, int, int, int, int], tuple[str, ...]]
+_numbers = operator.attrgetter("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 
 
 class Ambient(NamedTuple):
@@ -111,30 +115,31 @@ def decimal_settings(context: decimal.Context) -> DecimalSettings:
     return _numbers(context), tuple(trap.__name__ for trap, is_set in context.traps.items() if is_set)
 
 
-def _numbers(context: decimal.Context) -> tuple[int, str, int, int, int, int]:
-    return context.prec, context.rounding, context.Emin, context.Emax, context.capitals, context.clamp
-
-
 class _Snapshot:
     """An `Ambient`, with the originals to compare. It never changes, so threads share it without a lock."""
 
     def __init__(self, types: tuple[SealedType, ...]) -> None:
         self._mark = _levels.mark()  # Before the levels are read, so that no change falls in between.
-        self._filters = active_filters().copy()
-        self._context = decimal.getcontext().copy()
-        self.ambient = _capture(types, self._filters, self._context)
+        filters, context = active_filters().copy(), decimal.getcontext().copy()
+        self.ambient = ambient = _capture(types, filters, context)
+        self._path = ambient.path
+        self._settings = (
+            types,
+            ambient.environment,
+            ambient.directory,
+            filters,
+            _numbers(context),
+            context.traps,
+        )
+        self._context = context  # Its `traps` are only a view of it.
 
     def is_current(self, types: tuple[SealedType, ...]) -> bool:
-        ambient, context = self.ambient, decimal.getcontext()
+        context = decimal.getcontext()
+        now = types, _raw_environment, current_directory(), active_filters(), _numbers(context), context.traps
         return (
-            _levels.is_unchanged_since(self._mark)
-            and ambient.types == types
-            and ambient.environment == _raw_environment
-            and (ambient.path == sys.path or ambient.path == _import_path())
-            and ambient.directory == current_directory()
-            and self._filters == active_filters()
-            and ambient.decimal_settings[0] == _numbers(context)
-            and self._context.traps == context.traps
+            self._settings == now
+            and _levels.is_unchanged_since(self._mark)
+            and (self._path == sys.path or self._path == _import_path())
         )
 
 

@@ -7,8 +7,9 @@ import os
 import sys
 import types
 import weakref
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
@@ -20,7 +21,8 @@ _MOST_WRAPPERS = 8
 _RUNTIME = sys.stdlib_module_names | {"jido_actors", "pydantic", "pydantic_core", "typing_extensions"}
 
 
-class _Search(NamedTuple):
+@dataclass(slots=True)
+class _Search:
     """A search for a module, and all that its result depends on."""
 
     is_found: bool
@@ -79,7 +81,10 @@ def is_importable(module: Any) -> bool:
         return True  # Most of what a pickle of code names is here.
     search = _search(module)
     # Reloading gives a module a new spec, and a worker may hold the old code.
-    return search.is_found and search.spec is module.__spec__ and not _is_registered_by_value(module.__name__)
+    if not search.is_found or search.spec is not module.__spec__:
+        return False
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    return not (by_value and _is_within(module.__name__, by_value))
 
 
 def is_findable(module: types.ModuleType) -> bool:
@@ -87,9 +92,8 @@ def is_findable(module: types.ModuleType) -> bool:
     return _search(module).is_found
 
 
-def _is_registered_by_value(name: str) -> bool:
-    registered = cloudpickle.list_registry_pickle_by_value()
-    return bool(registered) and any(f"{name}.".startswith(f"{each}.") for each in registered)
+def _is_within(name: str, packages: set[str]) -> bool:
+    return any(f"{name}.".startswith(f"{each}.") for each in packages)
 
 
 def _search(module: types.ModuleType) -> _Search:
