@@ -64,12 +64,16 @@ class Bell:
     A `SimpleQueue` will not do. In Python 3.11, its `get` never times out once a handler has outlasted it.
     """
 
-    __slots__ = ("_lock", "hear")
+    __slots__ = ("_lock",)
 
     def __init__(self) -> None:
         self._lock = lock = threading.Lock()
         lock.acquire()
-        self.hear: Callable[[float], bool] = functools.partial(lock.acquire, True)
+
+    @property
+    def hear(self) -> Callable[[float], bool]:
+        """No Python function, so that `has_caught_work` finds `rest` right under a handler."""
+        return functools.partial(self._lock.acquire, True)
 
     def ring(self, _: object = None) -> None:
         try:
