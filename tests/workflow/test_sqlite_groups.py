@@ -73,20 +73,21 @@ def test_one_that_gives_up_is_not_stored_and_holds_nobody_up(saver, who):
     assert stored(saver) == [*futures, "old"]
 
 
-def test_a_cancel_that_was_rolled_back_is_not_reported_for_a_run_that_then_completes(saver, monkeypatch):
+@pytest.mark.parametrize("status", ["completed", "failed"])
+def test_a_cancel_that_was_rolled_back_is_not_reported_for_a_run_that_then_ends(saver, monkeypatch, status):
     writer, commit = Writer(saver, "run"), Group.commit
 
     def commit_and_let_the_run_end(group, leader, transact):
         assert commit(group, leader, transact) is Verdict.TRY_ALONE
         monkeypatch.undo()
         saver._file._group = Group()  # So that it writes alone, as another process would.
-        writer.end("completed")
+        writer.end(status)
         return Verdict.TRY_ALONE
 
     monkeypatch.setattr(Group, "commit", commit_and_let_the_run_end)
     cancel, refused = at_once(saver, lambda: saver.cancel("run"), lambda: enqueue(saver, "old"))
     assert isinstance(refused.exception(), RunConflictError)
-    assert (cancel.result(), saver.get("run").status) == (False, "completed")
+    assert (cancel.result(), saver.get("run").status) == (False, status)
 
 
 def test_they_stay_together_while_another_process_has_the_file(saver, monkeypatch):

@@ -137,6 +137,10 @@ def _dialect(lease: float) -> Dialect:
         expiry=f"{_NOW} + {lease!r}",
         stored_runs="jido_runs",
         has_round_trips=True,
+        own_id="SELECT txid_current()",
+        # After a crash, the server may not have got as far as that id, and `txid_status` would raise.
+        is_stored="""SELECT CASE WHEN id < txid_current() THEN txid_status(id) <> 'aborted' END
+            FROM CAST(? AS bigint) AS id""",
         lock_queue="SELECT pg_advisory_xact_lock(hashtext(current_schema()), hashtext(?))::text",
         announce=f"SELECT pg_notify('{CHANNEL}', run_id)::text FROM {_LISTED} AS run_id",
     )

@@ -15,7 +15,7 @@ from jido_actors.workflow._runs.stored import Signal, StoredRun, Summary, Write
 from jido_actors.workflow._runs.transitions import CHECKPOINT_KINDS
 from jido_actors.workflow.savers._cancelling import end_if_nothing_to_do
 from jido_actors.workflow.savers._sql import families, reads, relay, signals, slots, writes
-from jido_actors.workflow.savers._sql.transaction import Dialect, Execute, Mode, Transaction, listed
+from jido_actors.workflow.savers._sql.transaction import Dialect, Execute, Mode, Row, Transaction, listed
 from jido_actors.workflow.savers._sql.writes import Hold
 from jido_actors.workflow.savers._watching import Lookout, Watcher
 from jido_actors.workflow.savers.base import (
@@ -86,6 +86,19 @@ class SqlSaver(Saver):
             self._watcher.ring(changed)
         return result
 
+    def _change_runs(self, work: Callable[[Transaction], list[str]]) -> list[str]:
+        """`work` gives the runs that it changed. This gives those of every attempt that was stored."""
+        attempts: list[tuple[Row | None, list[str]]] = []
+
+        def attempt(tx: Transaction) -> None:
+            run_ids = work(tx)
+            attempts[:] = [(receipt, earlier) for receipt, earlier in attempts if tx.was_stored(receipt)]
+            if run_ids:
+                attempts.append((tx.receipt(), run_ids))
+
+        self._transact("write", attempt)
+        return list(dict.fromkeys(each for _, run_ids in attempts for each in run_ids))
+
     def create(self, run_id: str, write: Write) -> Claim:
         return self._take("create", writes.create, run_id, write)
 
@@ -141,39 +154,29 @@ class SqlSaver(Saver):
     def cancel(self, run_id: str, undo: bool = True) -> bool:
         checked_run_id(run_id)
         checked_flag(undo, "undo")
-        marked: list[str] = []  # Kept across attempts, as above.
-
-        def work(tx: Transaction) -> None:
-            marked[:] = families.cancel(tx, run_id, "undo" if undo else "keep", set(marked))
-
-        self._transact("write", work)
+        marked = self._change_runs(lambda tx: families.cancel(tx, run_id, "undo" if undo else "keep"))
         for each in reversed(marked):
             end_if_nothing_to_do(self, each)
         return bool(marked)
 
     def remove(self, run_id: str) -> bool:
-        was_there = False  # Kept across attempts, as above.
-
-        def work(tx: Transaction) -> bool:
-            nonlocal was_there
-            was_there |= families.delete(tx, run_id)
-            return was_there
-
-        return self._transact("write", work)
+        return bool(self._change_runs(lambda tx: [run_id] if families.delete(tx, run_id) else []))
 
     def remove_finished(self, before: float) -> int:
-        removed: set[str] = set()  # A set, since a batch whose answer was lost may be found again.
         kept: set[str] = set()
 
-        def batch(tx: Transaction) -> bool:
+        def batch(tx: Transaction) -> list[str]:
             gone, needed = families.prune(tx, before, kept)
-            removed.update(gone)
             kept.update(needed)
-            return bool(gone or needed)
+            return gone
 
-        while self._transact("write", batch):
-            pass
-        return len(removed)
+        removed = 0
+        while True:
+            kept_before = len(kept)
+            gone = self._change_runs(batch)
+            if not gone and len(kept) == kept_before:
+                return removed
+            removed += len(gone)
 
     def close(self) -> None:
         self._watcher.stop_if_idle()

@@ -24,11 +24,8 @@ class _Member(NamedTuple):
     is_held: bool
 
 
-def cancel(tx: Transaction, run_id: str, how: Cancel, tried: Collection[str] = ()) -> list[str]:
-    """Mark the unfinished runs of the family, and give their ids, parents first. An earlier mark stays.
-
-    `tried` is what an earlier attempt gave, which may have been stored. Those that have failed count too.
-    """
+def cancel(tx: Transaction, run_id: str, how: Cancel) -> list[str]:
+    """Mark the unfinished runs of the family, and give their ids, parents first. An earlier mark stays."""
     family = _locked(tx, "run_id = ?", run_id)
     if not family:
         raise no_such_run(run_id)
@@ -41,8 +38,7 @@ def cancel(tx: Transaction, run_id: str, how: Cancel, tried: Collection[str] = (
     waiting = [each.run_id for each in family if each.status in ("queued", "paused")]
     tx.change(f"UPDATE jido_runs SET {BRING_FORWARD} WHERE run_id {{among}}", now, now, listed(waiting))
     tx.changed += unfinished
-    failed = [each.run_id for each in family if each.status == "failed" and each.run_id in tried]
-    return unfinished + failed
+    return unfinished
 
 
 def delete(tx: Transaction, run_id: str) -> bool:

@@ -53,6 +53,9 @@ class Dialect:
     stored_runs: str = "main.jido_runs"  # The table, as named inside a WITH clause that has its name.
     lock_queue: str | None = None  # A statement that makes those who take from a queue take turns.
     announce: str | None = None  # A statement that tells other processes the ids of changed runs.
+    # Where a commit's answer can be lost: a query for the transaction's id, and one that asks about an id.
+    own_id: str | None = None
+    is_stored: str | None = None
     has_round_trips: bool = False  # Its `Execute` sends nothing until an answer is needed.
     _statements: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
@@ -98,6 +101,14 @@ class Transaction:
     def now(self) -> float:
         [(now,)] = self.rows("SELECT {now}")
         return float(now)
+
+    def receipt(self) -> Row | None:
+        """With this, a later attempt can ask whether this one `was_stored`."""
+        return self.row("{own_id}") if self.dialect.own_id else None
+
+    def was_stored(self, receipt: Row | None) -> bool:
+        """Ask after locking the rows that it changed, since its commit may be under way."""
+        return receipt is not None and self.row("{is_stored}", *receipt) == (True,)
 
     def is_held(self, is_leased: bool, owner: int, holder: str | None) -> bool:
         """From the columns `HOLDING`."""
