@@ -25,6 +25,7 @@ from jido_actors._wire.codec import (
     register_type,
     registrations,
 )
+from jido_actors._wire.codec._format import Tag
 from tests.wire.codec_samples import (
     SAMPLES,
     Box,
@@ -110,11 +111,52 @@ def test_round_trips_keep_value_and_type(value):
 @pytest.mark.parametrize(
     "odd", [{"b": 2, "a": 1}, {"a": 1}, {"a": 1, "b": 2, "c": 3}, {"a": True, "b": 2.0}, None]
 )
-@pytest.mark.parametrize("place", [200, 1023, 1024, 2498])
+@pytest.mark.parametrize("place", [0, 200, 624, 625, 2498])
 def test_one_odd_row_among_many_keeps_its_shape(odd, place):
     rows = [{"a": n, "b": -n} for n in range(2500)]
     rows[place] = odd
     assert exactly(there_and_back(rows)) == exactly(rows)
+
+
+@pytest.mark.parametrize("count", [1023, 1024, 1537])
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda n: {"n": n, "tags": ["a"] * (n % 3), "box": Box(n) if n % 600 else bytes(70_000)},
+        lambda n: [n, str(n) * 100],
+        lambda n: {n: [{"a": n}] * (1100 if n == 700 else 1)},
+        lambda n: {},
+    ],
+)
+def test_a_long_column_is_the_same_wherever_it_is_cut(row, count):
+    rows = list(map(row, range(count)))
+    value = {"first": rows, "by name": {str(n): each for n, each in enumerate(rows)}}
+    assert exactly(there_and_back(value)) == exactly(value)
+
+
+def test_a_long_column_is_not_cut_for_a_store():
+    tags = [node[0] for node in msgpack.unpackb(encode([{"a": n} for n in range(5000)])[1:])[1:]]
+    assert tags == [Tag.NATIVE, Tag.DICT_ROWS, Tag.LIST]
+
+
+def test_long_rows_name_their_keys_once():
+    rows = [dict.fromkeys(map(str, range(700)), 0)] * 1300
+    assert len(encode(rows, blobs := [])) + sum(map(len, blobs)) < 1.1 * 700 * 1300
+
+
+def test_a_fault_in_a_late_stretch_is_named_and_leaves_no_blob():
+    rows = [{"text": "x" * 200} for _ in range(3000)]
+    for odd in (threading.Lock(), rows):
+        rows[2900]["text"], blobs = odd, []
+        assert failure(rows, blobs=blobs).path == "value[2900]['text']"
+        assert blobs == []
+
+
+def test_a_stretch_adds_no_level_and_hides_none():
+    rows = [[n] for n in range(2000)]
+    rows[1500] = nested(255, lambda inner: [inner])
+    assert there_and_back(rows) == rows
+    assert "nested more than 256" in str(failure([rows], blobs=[]))
 
 
 @pytest.mark.parametrize("equal_keys", [("small", Size.SMALL), (1, True), (1, 1.0)])

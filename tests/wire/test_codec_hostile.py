@@ -22,7 +22,7 @@ from jido_actors.errors import JidoError
 from tests.wire.codec_samples import SAMPLES, User, native, program
 
 MODULUS = sys.hash_info.modulus
-SEEDS = [encode([sample]) for sample in SAMPLES]
+SEEDS = [encode([sample]) for sample in SAMPLES] + [encode([[]] * 1024, [])]
 
 
 def read_every_way(data):
@@ -68,6 +68,10 @@ def table(tag, keys):
     return program(native(*keys), [tag, 1, [len(keys)]])
 
 
+def stretches(*programs):
+    return [Tag.STRETCHES, 0, list(programs)]
+
+
 STRUCTURE = {"names": ["a"], "titles": [None], "itemsize": 8, "aligned": False}
 REFUSED = {
     "deep lists": b"\x91" * 300 + b"\0",
@@ -81,6 +85,19 @@ REFUSED = {
     + msgpack.packb([0] * 5000)
     + (b"\xdd" + (200_000).to_bytes(4)) * 1000
     + bytes(200_000),
+    "depth in a stretch": program(
+        stretches(program(native(decode(b"\x91" * 200 + b"\0"))), program(native(0))),
+        [Tag.LIST, 1, [2]],
+        *[[Tag.LIST, 1, [1]]] * 200,
+    ),
+    "stretches in a stretch": program(stretches(program(stretches(program(native(0)))))),
+    "sets of sets in a stretch": program(
+        stretches(
+            program(native(*range(0, 100 * MODULUS, MODULUS)), *[[Tag.FROZENSET, 1, [1] * 100]] * 2),
+            program(native(0)),
+        ),
+        [Tag.SET, 1, [101]],
+    ),
     "huge size": program(native(), [Tag.LIST, 1, [2**40]]),
     "sizes that overlap": program(native(1, 2), [Tag.LIST, 1, [2, -2, 2]], [Tag.LIST, 1, [3]]),
     "huge arity": program(native(), [Tag.TUPLE_ROWS, -(2**40)]),

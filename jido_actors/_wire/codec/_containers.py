@@ -41,7 +41,6 @@ _EMPTIES = (
 _FACTORIES: dict[str | None, Any] = {None: None} | {cls.__name__: cls for cls in _EMPTIES}
 _SECRETLY_HASHED = frozenset({str, bytes})
 _NEW_DICT_ROOM = 5  # How many keys a dict takes before it first grows.
-_CACHED_ROWS = 1024  # So many stay in the processor's cache from one pass over them to the next.
 
 
 def _sizes(writer: Writing, column: Column) -> list[int]:
@@ -115,18 +114,13 @@ def split_dict_rows(writer: Writing, column: Column) -> Parts | None:
     keys = list(column[0])
     if not 0 < len(keys) <= len(column) or list(column[-1]) != keys:
         return None
-    writer.expect(column, len(keys) * len(column), len(keys))
-    fields: list[Column] = [[] for _ in keys]
-    for start in range(0, len(column), _CACHED_ROWS):
-        rows = column[start : start + _CACHED_ROWS]
-        count = len(keys) * len(rows)
-        if list(islice(chain.from_iterable(rows), count + 1)) != keys * len(rows):
-            return None
-        if len(contents(*rows)) != count:  # It lists a dict's keys too, unless each is exactly a `str`.
-            return None
-        for key, field in zip(keys, fields, strict=True):
-            field += map(itemgetter(key), rows)
-    return Tag.DICT_ROWS, [keys], fields, None
+    count = len(keys) * len(column)
+    writer.expect(column, count, len(keys))
+    if list(islice(chain.from_iterable(column), count + 1)) != keys * len(column):
+        return None
+    if len(contents(*column)) != count:  # It lists a dict's keys too, unless each is exactly a `str`.
+        return None
+    return Tag.DICT_ROWS, [keys], [list(map(itemgetter(key), column)) for key in keys], None
 
 
 def check_names(names: Any) -> None:

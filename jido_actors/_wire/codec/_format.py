@@ -7,6 +7,9 @@ A node `[tag, arity, *header]` takes `arity` columns (lists of values) off a sta
 thousand records are thus one node over a column for each field, and are taken apart and rebuilt in a few
 C loops. An arity of `-k` takes one column that holds `k` columns end to end. At the end the stack holds
 one column of one value. Neither side recurses, and no node refers to another, so a value is a tree.
+
+Between processes, but never in a store, a long column may be `STRETCHES`. Each stretch is a program of its
+own, which leaves a column of any length and holds no further stretches.
 """
 
 from __future__ import annotations
@@ -49,6 +52,7 @@ class Tag:
     BYTES: Final = 12  # buffers;
     RANGE: Final = 13  # ; start, stop, step
     FROZEN_DICT: Final = 14  # sizes; keys, values
+    STRETCHES: Final = 15  # buffers, each a program for a stretch of the column;
     # The standard library.
     DEQUE: Final = 20  # sizes, maximum lengths; items
     ORDERED_DICT: Final = 21  # sizes; keys, values

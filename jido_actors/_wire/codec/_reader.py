@@ -30,6 +30,8 @@ _LONG_INTEGER_BYTES = 64
 _SMALL_BYTES = 4096
 _import_permits: list[None] = []  # One for each open `importing_frame_libraries`.
 
+_Entry = tuple[Column, int, int]  # A column, its height, and its hazards as keys.
+
 
 def decode(
     data: bytes | memoryview,
@@ -155,23 +157,39 @@ class Reader:
     def read(self, data: bytes | memoryview) -> Any:
         if data[0] != PROGRAM:
             return _bare(data)
+        (value,), _, _ = self._column(data, may_be_cut=True)
+        return value
+
+    def _column(self, data: bytes | memoryview, may_be_cut: bool) -> _Entry:
         _padding, *nodes = unpack(memoryview(data)[1:], self._extension)
         allowance = VALUES_PER_BYTE * len(data)
-        stack: list[tuple[Column, int, int]] = []  # A column, its height, and its hazards as keys.
+        stack: list[_Entry] = []
         for tag, arity, *header in nodes:
             if tag == Tag.NATIVE:
                 (column,) = header
                 entry = column, height(column), 0
+            elif tag == Tag.STRETCHES and may_be_cut:
+                entry = self._joined(*header)
             else:
                 entry = self._run(tag, arity, header, stack)
             allowance -= len(entry[0])
             if allowance < 0 or entry[1] > MAX_DEPTH or type(entry[0]) is not list:
                 raise CodecError(f"malformed data: {_TOO_DEEP if entry[1] > MAX_DEPTH else 'a bad column'}")
             stack.append(entry)
-        (((value,), _, _),) = stack
-        return value
+        (entry,) = stack
+        return entry
 
-    def _run(self, tag: int, arity: int, header: list[Any], stack: list[Any]) -> tuple[Column, int, int]:
+    def _joined(self, buffers: list[Any]) -> _Entry:
+        column: Column = []
+        highest = all_hazards = 0
+        for buffer in buffers:
+            data = buffer if type(buffer) is bytes else self.take_blob(buffer).getvalue()
+            stretch, levels, hazards = self._column(data, may_be_cut=False)
+            column += stretch
+            highest, all_hazards = max(highest, levels), all_hazards | hazards
+        return column, highest, all_hazards
+
+    def _run(self, tag: int, arity: int, header: list[Any], stack: list[_Entry]) -> _Entry:
         if tag not in BUILDERS:
             raise CodecError("malformed data: an unknown tag. A newer version may have written it")
         columns, below, hazards = [], 0, 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import chain
+from itertools import chain, pairwise
 from math import inf
 from operator import countOf
 from typing import Any
@@ -30,6 +30,7 @@ from jido_actors._wire.codec._protocols import Trail
 _SMALL = 512  # Up to this many values, bare msgpack is faster than columns.
 _FEW_ROWS = 48  # And up to this many dicts, which shows long before their values are counted.
 _LONG = 32  # From this many values, a column counts as long.
+_STRETCH = 512  # So many rows stay in the processor's cache from one pass over them to the next.
 _UNCHECKED = 1 << 24  # Up to this many values are written before cycles are looked for.
 _START = bytes([PROGRAM])
 _all_atoms = ATOMS.issuperset
@@ -46,6 +47,7 @@ def encode(
     """The bytes for `value`. Raises `CodecError`, with a path that starts at `root`, if it cannot cross.
 
     If `blobs` is a list, large buffers are appended to it uncopied, and the bytes only refer to them.
+    Such bytes are not for a store, since an earlier release may be unable to read them.
     With `plain`, enums, named tuples, dataclasses and models are written as plain data.
     With `refs`, the bytes are for another process and not for a store, so they may hold refs of actors.
     """
@@ -84,7 +86,7 @@ class Writer:
         self._job, self._audited, self._count = (value, root, depth), False, 0
         earlier_blobs = len(self._blobs or ())
         try:
-            return _program(*self._nodes(value, depth))
+            return _program(*self._nodes([value], depth, True, self._blobs is not None))
         except Exception as error:
             if self._blobs:
                 del self._blobs[earlier_blobs:]
@@ -134,14 +136,20 @@ class Writer:
             raise audit.fault(value, Refusal(*TOO_DEEP)) from None
         return audit
 
-    def _nodes(self, value: Any, depth: int) -> tuple[list[Any], int]:
-        """The program's nodes, last first, and the number of values that they build."""
+    def _nodes(self, column: Column, depth: int, may_scan: bool, may_cut: bool) -> tuple[list[Any], int]:
+        """The program's nodes, last first, and the number of values that they build.
+
+        With `may_cut`, a long column of dicts or lists is cut into stretches, which are not cut again.
+        """
         nodes: list[Any] = []
         built = 0
-        pending = [([value], depth, True)]
+        pending = [(column, depth, may_scan)]
         while pending:
             column, self._depth, may_scan = pending.pop()
             built += len(column)
+            if may_cut and len(column) >= 2 * _STRETCH and type(column[0]) in (dict, list):
+                nodes.append([Tag.STRETCHES, 0, self._stretches(column, self._depth, may_scan)])
+                continue
             classes = _classes(column)
             parts = None
             if not classes <= ATOMS:
@@ -162,6 +170,17 @@ class Writer:
             for child in columns:
                 pending.append((child, depth, may_scan))
         return nodes, built
+
+    def _stretches(self, column: Column, depth: int, may_scan: bool) -> list[Any]:
+        """A program for each. Taken whole, a long column would be fetched from memory in every pass."""
+        # Dicts share their keys only if there are at least as many rows as keys.
+        least = max(_STRETCH, len(column[0])) if type(column[0]) is dict else _STRETCH
+        count = len(column) // least or 1
+        ends = pairwise(len(column) * place // count for place in range(count + 1))
+        return [
+            self.buffer(_program(*self._nodes(column[start:end], depth, may_scan, False)))
+            for start, end in ends
+        ]
 
     def _split(self, column: Column, classes: set[type], may_scan: bool) -> tuple[Parts | None, bool]:
         """The parts of a column, or `None` if msgpack can have it, and `may_scan` for those below."""
