@@ -239,6 +239,15 @@ async def by_task_group(work):
     return task.result()
 
 
+async def by_race(work):
+    await asyncio.wait([task := asyncio.ensure_future(work)], return_when=asyncio.FIRST_COMPLETED)
+    return task.result()
+
+
+async def by_as_completed(work):
+    return max([await each for each in asyncio.as_completed([asyncio.sleep(0, ""), work])])
+
+
 class Delegating(AsyncRelay):
     async def through(self, way, route):
         return await way(route[0].ask(route[1:], block=False))
@@ -247,7 +256,9 @@ class Delegating(AsyncRelay):
         return await way(jido.run_async(action, {"route": route}))
 
 
-@pytest.mark.parametrize("way", [by_gather, by_wait_for, by_shield, by_task, by_wait, by_task_group])
+@pytest.mark.parametrize(
+    "way", [by_gather, by_wait_for, by_shield, by_task, by_wait, by_task_group, by_race, by_as_completed]
+)
 def test_a_cycle_through_a_task_that_the_actor_waits_for_raises(way):
     ref, other = Delegating.start(), Relay.start()
     through = ref.proxy().through
@@ -275,12 +286,27 @@ def test_a_cycle_through_a_gathered_call_or_a_call_that_gathers_raises(superviso
         assert reason(ref.proxy().call_through(by_gather, gathering, [ref])) == "deadlock"
 
 
-def test_a_task_that_the_actor_can_go_on_without_closes_no_cycle():
+@pytest.mark.parametrize(
+    "first_of",
+    [
+        lambda tasks: asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED),
+        lambda tasks: next(iter(asyncio.as_completed(tasks))),
+    ],
+    ids=["wait", "as_completed"],
+)
+def test_a_task_that_the_actor_can_go_on_without_closes_no_cycle(first_of):
+    def dawdle(frame, *_):
+        """So that the race is looked at while asyncio has counted the rival out, and woken nobody yet."""
+        if frame.f_code.co_name in ("_on_completion", "_handle_completion"):
+            time.sleep(0.06)
+
     class Racing(AsyncRelay):
         async def race(self):
             self.task = asyncio.ensure_future(self.actor_ref.ask([], block=False))
             rival = asyncio.ensure_future(asyncio.sleep(0.2))
-            await asyncio.wait([self.task, rival], return_when=asyncio.FIRST_COMPLETED)
+            sys.setprofile(dawdle)
+            await first_of([self.task, rival])
+            sys.setprofile(None)
 
         def result(self):
             return self.task.done() and self.task.result()
