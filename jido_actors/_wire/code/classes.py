@@ -27,6 +27,7 @@ from jido_actors._wire.code.names import quoted_names
 from jido_actors._wire.code.scope import scope, sent
 from jido_actors._wire.code.session import Mark, Reduction, Session, Step
 
+_MISSING = object()
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 # These count only as a class is made. The last three cannot be set afterwards, if they are properties.
@@ -41,7 +42,7 @@ _MADE_BY_PYTHON = (
     "__annotations_cache__",
 )
 _NOT_MEMBERS = frozenset({*_AT_CREATION, *_MADE_BY_PYTHON, OWN_SCHEMAS})
-_SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+_SLOTS = frozenset({types.MemberDescriptorType, types.GetSetDescriptorType})
 _METHODS_AND_ATOMS = (types.FunctionType, classmethod, staticmethod, property, *_ATOMS)
 
 
@@ -74,11 +75,15 @@ def members_of(cls: type) -> dict[str, Any]:
 
 
 def _members(cls: type) -> dict[str, Any]:
-    members = {
-        name: value
-        for name, value in vars(cls).items()
-        if name not in _NOT_MEMBERS and not (type(value) in _SLOTS and value.__objclass__ is cls)
-    }
+    members = vars(cls).copy()
+    for name in _NOT_MEMBERS.intersection(members):
+        del members[name]
+    if not _SLOTS.isdisjoint(map(type, members.values())):
+        members = {
+            name: value
+            for name, value in members.items()
+            if not (type(value) in _SLOTS and value.__objclass__ is cls)
+        }
     if _is_structure(cls):
         fields = [name for name, value in members.items() if type(value).__name__ == "CField"]
         return {name: value for name, value in members.items() if name not in (*_OF_A_STRUCTURE, *fields)}
@@ -95,7 +100,7 @@ def _first_namespace(cls: type) -> dict[str, Any]:
     special = _AT_CREATION.union(_OF_A_STRUCTURE) if _is_structure(cls) else _AT_CREATION
     return {
         name: value
-        for name, value in vars(cls).items()
+        for name, value in vars(cls).copy().items()
         if (type(value) not in _SLOTS if name in special else type(value) in _ATOMS and name[:2] != "__")
     }
 
@@ -113,7 +118,7 @@ def _globals_for(session: Session, cls: type, annotations: dict[str, Any]) -> An
     home = modules.listed_stand_in(variables) if names else modules.stand_in(session, variables)
     if variables.get(cls.__qualname__) is cls:
         names.append(cls.__qualname__)  # So that an Action can pickle its instances.
-    return Step(_bind, home, modules.read_globals(session, variables, names))
+    return Step(_bind, home, modules.read_globals(session, variables, names)) if names else home
 
 
 def with_methods_first(session: Session, cls: type, reduction: Reduction) -> Reduction:
@@ -282,8 +287,9 @@ def _assign(cls: type, members: dict[str, Any]) -> None:
     owned = scope.owned_attributes.get(cls, ())
     # A metaclass may refuse, as enum's does.
     assign: Any = setattr if _is_structure(cls) else type.__setattr__
+    present = vars(cls).copy()
     for name, value in members.items():
-        if name not in owned:
+        if present.get(name, _MISSING) is not value and name not in owned:
             assign(cls, name, sent(value))
 
 

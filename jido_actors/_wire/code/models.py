@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copyreg
+import itertools
+import operator
 import sys
 import typing
 from collections.abc import Callable
@@ -91,12 +93,32 @@ def reducer_for(cls: type) -> Callable[[Any], Any] | None:
         return lambda resolver: (type(resolver), ())
     if name == "ConfigWrapper":  # Its `__getattr__` recurses for ever when pickle asks for `__setstate__`.
         return lambda wrapper: (_new, (type(wrapper),), attributes_of(wrapper), None, None, _set_all)
+    if (cls.__module__, cls.__name__) == ("pydantic.fields", "FieldInfo") and not cls.__dictoffset__:
+        return _field_reducer(cls)
     return _reduce_model if _is_plain_model(cls) else None
 
 
 def _set_all(obj: Any, attributes: dict[str, Any]) -> None:
     for name, value in attributes.items():
         _set(obj, name, value)
+
+
+def _field_reducer(cls: type) -> Callable[[Any], Any]:
+    """A field has some thirty slots. A tuple of them takes half the time of `pickle`'s dict."""
+    names = tuple(copyreg._slotnames(cls))  # type: ignore[attr-defined]
+    read = operator.attrgetter(*names)
+
+    def reduce(field: Any) -> Any:
+        try:
+            return _new, (cls,), (names, read(field)), None, None, _set_slots
+        except AttributeError:  # One is empty.
+            return NotImplemented
+
+    return reduce
+
+
+def _set_slots(field: object, state: tuple[tuple[str, ...], tuple[object, ...]]) -> None:
+    list(map(setattr, itertools.repeat(field), *state))
 
 
 def _is_plain_model(cls: type) -> bool:

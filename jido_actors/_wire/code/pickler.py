@@ -31,7 +31,7 @@ CODE_TYPES = (types.FunctionType, type, types.ModuleType, Action, functions.Cach
 _CLOUDPICKLES = cloudpickle.Pickler.dispatch_table.maps[0]
 _NOTHING: Mapping[Global, PackError] = {}
 # By class. Any other class may be dropped or changed, so each pickler works its reducer out anew.
-_lasting_reducers: dict[type, Reducer | None] = {Step: None, Mark: None}
+_lasting_reducers: dict[type, Reducer | None] = {Mark: None}
 # By id: the functions and classes that we are made of, once they are found to go by name. A pickle of code is
 # full of them. Not the standard library's functions, which a program may replace.
 _FOUNDATION = ("jido_actors", "cloudpickle", "pydantic", "pydantic_core")
@@ -66,6 +66,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(obj) in _named_for_good:
             return _named_for_good[id(obj)][1]
         cls = type(obj)
+        if cls is Step:
+            return obj.reduction
         try:
             reducer = self._reducers[cls]
         except KeyError:
@@ -132,9 +134,10 @@ def _reducer_for(cls: type) -> Reducer | None:
     for kind, reducer in _BY_VALUE.items():
         if issubclass(cls, kind):
             return reducer
-    if (drawing := generators.reducer_for(cls)) is not None:
+    plain = models.reducer_for(cls)  # Early, since each call asks anew about each of the program's models.
+    if plain is None and (drawing := generators.reducer_for(cls)) is not None:
         return drawing
-    plain = _plain_reducer_for(cls)
+    plain = plain or _plain_reducer_for(cls)
     return None if plain is None else lambda _, obj: plain(obj)
 
 
@@ -158,7 +161,7 @@ def _plain_reducer_for(cls: type) -> Callable[[Any], Reduction] | None:
         return reduce_proxy
     if inheritance.may_be_inherited(cls):
         return inheritance.reduce_inherited
-    return models.reducer_for(cls) or (singletons.reduce_marker if singletons.may_be_marker(cls) else None)
+    return singletons.reduce_marker if singletons.may_be_marker(cls) else None
 
 
 def _reduce_file(file: Any) -> Reduction:
