@@ -5,14 +5,15 @@ After a success they go on. After a failure they must not, since the caller may 
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import functools
 import os
 import threading
-from collections.abc import Set
+from collections.abc import Callable, Set
 from concurrent.futures import Future
 from concurrent.futures import thread as thread_pools
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from jido_actors._action.context import Context
@@ -23,21 +24,51 @@ from jido_actors._platform import procfs
 
 _MOST_ZOMBIES = 32  # Children that Actions never waited for. Only the worker's end gets rid of them.
 _THREAD_SECONDS = 0.02  # For a thread that has handed over its result, and has only to exit.
+_PAUSE = 0.0001
 
-_submitted: set[Future[Any]] = set()  # What the present call gave to any executor, until that is done.
+_submitted: set[Future[Any]] = set()  # Those that the present call made, until their callbacks have run.
+_bare_threads: set[object] = set()  # A token for each that the present call started, until it returns.
 
 
 def watch_futures() -> None:
     """In the template. A pool's threads say nothing: they may be idle, or be older than the work they do."""
-    initialize = Future.__init__
+    initialize, call_back = Future.__init__, Future._invoke_callbacks  # type: ignore[attr-defined]
 
     @functools.wraps(initialize)
     def noting(future: Future[Any]) -> None:
         initialize(future)
         _submitted.add(future)
-        Future.add_done_callback(future, _submitted.discard)
+
+    @functools.wraps(call_back)
+    def finishing(future: Future[Any]) -> None:
+        try:
+            call_back(future)
+        finally:
+            _submitted.discard(future)
 
     Future.__init__ = noting  # type: ignore[method-assign, assignment]
+    Future._invoke_callbacks = finishing  # type: ignore[attr-defined]
+
+
+def watch_bare_threads() -> None:
+    """In the template. `threading` does not list those that `_thread` starts."""
+    start = _thread.start_new_thread
+
+    @functools.wraps(start)
+    def noting(function: Callable[..., object], *arguments: Any) -> int:
+        if not callable(function):
+            raise TypeError("first arg must be callable")
+        _bare_threads.add(token := object())
+
+        def run(*args: object, **kwargs: object) -> None:
+            try:
+                function(*args, **kwargs)
+            finally:
+                _bare_threads.discard(token)
+
+        return start(run, *arguments)
+
+    _thread.start_new_thread = noting
 
 
 class Leftovers:
@@ -51,6 +82,7 @@ class Leftovers:
     def begin_call(self) -> None:
         self._threads, self._tasks = threading.enumerate(), self._loop.tasks()
         _submitted.clear()
+        _bare_threads.clear()
 
     def exist(self, context: Context | None) -> bool:
         """Whether the present call has left anything that can still act."""
@@ -58,9 +90,14 @@ class Leftovers:
         for thread in self._new_threads():
             with contextlib.suppress(AssertionError, RuntimeError):  # C code's threads cannot be joined.
                 thread.join(until - monotonic())
+        # A future gives its result before it runs its callbacks.
+        while (_submitted or _bare_threads) and all(each.done() for each in _submitted.copy()):
+            if monotonic() >= until:
+                break
+            sleep(_PAUSE)
         return (
             bool(self._new_threads())
-            or not all(future.done() for future in _submitted.copy())
+            or bool(_submitted or _bare_threads)
             or not self._loop.tasks() <= self._tasks
             or (context is not None and self._loop.has_callbacks_of(context))
             or self._has_new_process()

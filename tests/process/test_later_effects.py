@@ -1,5 +1,6 @@
 """Nothing that a failed Action started may act once its error has returned."""
 
+import _thread
 import asyncio
 import contextlib
 import functools
@@ -59,12 +60,21 @@ def keep_calling(loop):
     loop.call_soon(keep_calling, loop)
 
 
+def finish_a_future(_):
+    future = ThreadPoolExecutor(1).submit((go := threading.Event()).wait)
+    future.add_done_callback(lambda _: time.sleep(LONG))
+    go.set()
+    future.result()
+
+
 UNFINISHED = {
     "task": lambda loop: kept.append(loop.create_task(asyncio.Event().wait())),
     "timer": lambda loop: loop.call_later(LONG, print),
     "callback": keep_calling,
     "reader": watch_a_socket,
     "thread": lambda _: threading.Thread(target=time.sleep, args=[LONG]).start(),
+    "bare thread": lambda _: _thread.start_new_thread(time.sleep, (LONG,)),
+    "future's callback": finish_a_future,
     "executor": lambda loop: loop.run_in_executor(None, time.sleep, LONG),
     "warm pool": lambda _: warm_pool().submit(time.sleep, LONG),
     "child": lambda _: kept.append(subprocess.Popen(["sleep", str(LONG)])),
