@@ -13,6 +13,7 @@ from jido_actors._pool.logs import log_relay
 from jido_actors._wire.frames import OVERHEAD
 from jido_actors.errors import ActionExecutionError
 from jido_actors.telemetry._delivery import WINDOW, Delivery
+from jido_actors.telemetry._footprint import footprint
 from jido_actors.telemetry._tracker import Tracker
 
 MOST_UNREAD_PROGRESS = 128 << 20
@@ -43,13 +44,15 @@ class Audience:
         self._progress_bytes = 0
 
     def hear(self, command: Open | Close | Mark | Report | Post, size: int) -> None:
-        """`size` is that of the reply or progress that led to the command, and so about what it holds."""
+        """`size` is that of the reply or progress that led to the command, as it travelled."""
         if isinstance(command, (Report, Post)):
             message = Progress(self.ref, command.value) if isinstance(command, Report) else command.message
             if self.mailbox is not None:
+                if isinstance(command, Report):  # `wants_progress` has counted `size`.
+                    self._progress_bytes += max(footprint(command.value) - size, 0)
                 self.mailbox.put(message)
             if self.feed is not None and isinstance(command, Post):
-                self.feed.put(message, size)
+                self.feed.put(message, max(size, footprint(message)))
         elif self.tracker is None:
             return
         elif isinstance(command, Open):
@@ -57,7 +60,7 @@ class Audience:
         elif isinstance(command, Close):
             self.tracker.close(command, size if command.error is not None else 0)
         else:
-            self.tracker.mark(command, size)
+            self.tracker.mark(command, size and max(size, footprint(command.metadata)))
 
     def wants_progress(self, size: int) -> bool:
         """Raises `JidoError` if too much lies unread. A queue does not say how large its items are."""

@@ -48,6 +48,21 @@ def test_a_stream_holds_its_node_back_and_loses_nothing(supervisor, small_feed, 
     assert (count > 400, bool(stream.result)) == (True, True)
 
 
+def test_a_value_counts_for_the_memory_that_it_takes_and_not_for_its_bytes_on_the_wire(small_feed):
+    def node(state, context):
+        for _ in range(100):
+            context.emit([{"id": n % 100} for n in range(1000)])  # About 2 KB as it travels, and 200 KB here.
+
+    graph = Graph("rows")
+    graph.add_node("node", node)
+    graph.add_edge(START, "node")
+    graph.add_edge("node", END)
+    with graph.compile().stream_events({}) as stream:
+        eventually(lambda: stream._feed._writer or stream.result is not None)
+        assert len(stream._feed._items) < 10
+        assert sum("value" in each.metadata for each in stream) == 100
+
+
 def test_a_stream_gives_every_value_in_order(supervisor, small_feed):
     assert values(emitting(200).stream_events({})) == list(range(200))
 
