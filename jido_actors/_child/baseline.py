@@ -12,6 +12,7 @@ import functools
 import gc
 import locale
 import logging
+import multiprocessing
 import os
 import random
 import resource
@@ -19,6 +20,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType
@@ -68,6 +70,11 @@ def _write_timer(which: int, value: tuple[bool, float]) -> None:
     signal.setitimer(which, value[1], value[1])
 
 
+def _read_stack_size() -> int:
+    threading.stack_size(size := threading.stack_size())  # To ask is also to set it to 0.
+    return size
+
+
 def _read_scheduler() -> object:
     return os.sched_getscheduler(0) if hasattr(os, "sched_getscheduler") else None
 
@@ -85,6 +92,14 @@ _WATCHED: list[tuple[Topic, _Setting]] = [
     ("interpreter", _Setting(sys.get_int_max_str_digits, sys.set_int_max_str_digits)),
     ("interpreter", _Setting(sys.getswitchinterval, sys.setswitchinterval)),
     ("sockets", _Setting(socket.getdefaulttimeout, socket.setdefaulttimeout)),
+    ("stack size", _Setting(_read_stack_size, threading.stack_size)),
+    (
+        "start method",
+        _Setting(
+            functools.partial(multiprocessing.get_start_method, allow_none=True),
+            functools.partial(multiprocessing.set_start_method, force=True),
+        ),
+    ),
     ("timers", _each(_read_timer, _write_timer, _TIMERS)),
     ("signals", _each(lambda number: _native_signal.getsignal(number), signal.signal, _SIGNALS)),
     ("signals", _Setting(_read_wakeup_descriptor, lambda descriptor: signal.set_wakeup_fd(descriptor))),
@@ -183,6 +198,8 @@ class Baseline:
     def _restore_touched(self) -> bool:
         if "namespaces" in touched:
             return False
+        if "processes" in touched:  # To start one fixes the method, and a later choice would be refused.
+            touched.add("start method")
         if "random" in touched:
             random.seed()
         if "crashes" in touched:

@@ -39,8 +39,14 @@ class Preloaded:
                 generator.seed(int.from_bytes(os.urandom(32)))  # A subclass may insist on an argument.
             elif hasattr(generator, "random_raw"):  # NumPy's source of bits, which each `Generator` has.
                 generator.__init__()
+            elif hasattr(generator, "n_children_spawned"):  # A `SeedSequence`. Only what it spawns changes.
+                generator.__init__(**{**generator.state, "n_children_spawned": _random_count()})
             else:  # A `RandomState` makes normal numbers in pairs, and may have kept one.
                 generator.set_state({**generator.get_state(legacy=False), "has_gauss": 0})
+
+
+def _random_count() -> int:
+    return int.from_bytes(os.urandom(4)) >> 1  # NumPy counts in 32 bits, and needs room to go on.
 
 
 def _import_all(names: list[str]) -> JidoError | None:
@@ -55,7 +61,7 @@ def _import_all(names: list[str]) -> JidoError | None:
 def _find_generators() -> list[Any]:
     kinds: tuple[type, ...] = (random.Random,)
     if numpy := sys.modules.get("numpy.random"):
-        kinds += (numpy.BitGenerator, numpy.RandomState)
+        kinds += (numpy.BitGenerator, numpy.RandomState, numpy.SeedSequence)
     gc.unfreeze()  # A module may have frozen its objects, which hides them.
     # Not `isinstance`, which would wake a lazy proxy by asking for its `__class__`.
     return [each for each in gc.get_objects() if issubclass(type(each), kinds)]

@@ -20,7 +20,8 @@ from typing import Any, Literal
 
 Topic = Literal[
     "crashes", "credentials", "descriptors", "environment", "interpreter", "limits", "locale", "namespaces",
-    "processes", "random", "scheduling", "signals", "sockets", "time zone", "timers", "umask", "watchdog",
+    "processes", "random", "scheduling", "signals", "sockets", "stack size", "start method", "time zone",
+    "timers", "umask", "watchdog",
 ]  # fmt: skip
 
 touched: set[Topic] = set()  # Whoever looks after a topic takes it out.
@@ -31,11 +32,13 @@ set_by_imports: dict[object, Callable[[], object]] = {}
 # The functions that this holds for. Each takes the new value last.
 _LASTING = {
     "set_int_max_str_digits",
+    "set_start_method",
     "setdefaulttimeout",
     "setlocale",
     "setrecursionlimit",
     "setrlimit",
     "signal",
+    "stack_size",
 }
 _IMPORT = sys.modules["importlib._bootstrap"]._find_and_load.__code__
 
@@ -59,6 +62,8 @@ _SETTERS: list[tuple[Topic, str, str]] = [
     ("signals", "_signal", "signal pthread_sigmask"),
     ("signals", "signal", "set_wakeup_fd"),
     ("sockets", "socket _socket", "setdefaulttimeout"),
+    ("stack size", "threading _thread", "stack_size"),
+    ("start method", "multiprocessing", "set_start_method"),
     ("time zone", "time", "tzset"),
     ("timers", "signal _signal", "alarm setitimer"),
     ("umask", _OS, "umask"),
@@ -82,19 +87,21 @@ class _Setter:
             if self._topic == "environment":
                 variables.add(os.fsencode(arguments[0]))
             elif self._function.__name__ in _LASTING and _is_importing():
-                self._keep(arguments)
+                self._keep(arguments, options)
             return result
         finally:
             touched.add(self._topic)
 
-    def _keep(self, arguments: tuple[Any, ...]) -> None:
+    def _keep(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         if self._topic == "locale" and arguments[1:] in [(), (None,)]:  # It only asks.
             return
         setting = self._topic, arguments[:-1]
+        if self._topic == "start method":  # The initializer may have set one, or this import two.
+            arguments, options = arguments[:1], {**options, "force": True}
         set_by_imports.pop(setting, None)
         # Not what would change the calls of other modules, as by taking their children's exit statuses.
         if self._topic != "signals" or (callable(arguments[1]) and arguments[0] != signal.SIGCHLD):
-            set_by_imports[setting] = functools.partial(self._function, *arguments)
+            set_by_imports[setting] = functools.partial(self._function, *arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pkgutil.resolve_name, (self._place,)

@@ -22,7 +22,7 @@ from jido_actors._child.admission import StoppedGroups
 from jido_actors._child.connection import Connection
 from jido_actors._child.failures import start_failure
 from jido_actors._child.fork_hooks import fork_hooks
-from jido_actors._child.leftovers import watch_futures
+from jido_actors._child.leftovers import watch_bare_threads, watch_futures
 from jido_actors._child.loop import Loop, is_ready, leave
 from jido_actors._child.memory import Meter
 from jido_actors._child.preload import Preloaded
@@ -99,6 +99,7 @@ class Template:
         signals.make_handlers_deferrable()
         setters.watch()
         watch_futures()
+        watch_bare_threads()
         fork_hooks.begin_preload()
         gc.freeze()
         open_files.watch_freezes()

@@ -7,6 +7,7 @@ import gc
 import io
 import locale
 import logging
+import multiprocessing
 import os
 import random
 import resource
@@ -15,6 +16,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
 
@@ -150,6 +152,10 @@ def lower(kind, most):
     resource.setrlimit(kind, (most, resource.getrlimit(kind)[1]))
 
 
+def start_method():
+    return multiprocessing.get_start_method(allow_none=True)
+
+
 # What an Action does, and how the next one would see it.
 PUT_BACK = {
     "umask": (lambda: os.umask(0o777), lambda: os.umask(0)),
@@ -183,6 +189,9 @@ PUT_BACK = {
     "socket timeout": (lambda: socket.setdefaulttimeout(0.01), lambda: socket.getdefaulttimeout()),
     "putenv": (lambda: os.putenv("LEAK", "1"), lambda: subprocess.getoutput("echo $LEAK")),
     "environ": (lambda: setattr(os, "environ", {"LEAK": "1"}), lambda: os.environ.get("LEAK")),
+    "stack size": (lambda: threading.stack_size(65536), lambda: threading.stack_size()),
+    "start method": (lambda: multiprocessing.set_start_method("spawn"), start_method),
+    "implied start method": (lambda: multiprocessing.Pool(1).terminate(), start_method),
     "argv": (lambda: sys.argv.append("x"), lambda: sys.argv),
 }
 FOR_GOOD = {
@@ -268,6 +277,18 @@ def test_a_module_keeps_what_it_set_as_it_was_imported(single, tmp_path, monkeyp
         assert jido.run(import_it) == worker
 
 
+def test_so_it_keeps_the_start_method_and_the_stack_size(single, tmp_path, monkeypatch):
+    (tmp_path / "spawning.py").write_text(
+        "import multiprocessing, threading\n"
+        "multiprocessing.set_start_method(method='spawn')\n"
+        "threading.stack_size(1 << 24)\n"
+        "def look():\n    return multiprocessing.get_start_method(), threading.stack_size()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert jido.run(lambda: bool(__import__("spawning")))
+    assert [jido.run("spawning:look") for _ in range(2)] == [Ok(("spawn", 1 << 24))] * 2
+
+
 def test_an_alarm_that_rings_after_its_action_does_not_end_the_worker():
     class Ringing(Exception):
         def __str__(self):  # The worker asks for it as it writes the answer.
@@ -334,8 +355,11 @@ def test_workers_do_not_share_the_generators_of_a_preloaded_module(tmp_path, mon
         "import gc, random, numpy.random as np\n"
         "class Keyed(random.Random):\n    def seed(self, key):\n        super().seed(f'key {key}')\n"
         "held = [random.Random(1), Keyed(1), np.default_rng(1), np.RandomState(1)]\n"
+        "seeds = np.SeedSequence(1)\n"
         "gc.freeze()\n"
-        "def roll():\n    return [each.random() for each in held]"
+        "def roll():\n"
+        "    assert np.default_rng(seeds).random() == np.default_rng(1).random()\n"
+        "    return [each.random() for each in [*held, np.default_rng(seeds.spawn(1)[0])]]"
     )
     monkeypatch.syspath_prepend(tmp_path)
     with jido.Supervisor(preload=["dice"], max_calls_per_worker=1) as supervisor:
