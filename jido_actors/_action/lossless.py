@@ -4,6 +4,7 @@
 |---|---|
 | A number, a time | A guard against lost digits, from `digits` |
 | A collection | A wrapper that keeps its type and counts its items, from `collection_checks` |
+| A set of instances, in a result | A note of what each member was made from, for a sandbox, from `sources` |
 | A model, a dataclass | A guard against unknown keys, unless the class says what to do with them |
 | A model with an `__init__` | A stand-in for the class, from `own_init` |
 | `Json[...]` | A guard against numbers in the text that a float cannot hold |
@@ -30,6 +31,7 @@ from jido_actors._action.exact_types import Node
 from jido_actors._action.hints import signature_of
 from jido_actors._action.numeral import exact_number
 from jido_actors._action.own_init import Validate, stand_in_for
+from jido_actors._action.sources import check_member
 
 # Where a node keeps other nodes. Its other keys may hold the user's data, such as a default.
 _CHILDREN = frozenset(
@@ -106,6 +108,8 @@ def _rewritten(node: Node, scope: _Scope) -> Node:
         return _counted_set(new, _collection_check(node, scope, lambda: set)) if kind in _SETS else new
     if kind in KINDS:
         check = _collection_check(node, scope, functools.partial(_declared_class, node, scope))
+        if kind in _SETS and scope.use is not Use.ARGUMENT and _has_classes(node, scope):
+            new["items_schema"] = _around(new["items_schema"], "function-wrap", check_member)
         return _around(new, "function-wrap", check.check)
     match kind:
         case "generator" if abc.Generator not in classes_named(scope.annotation, scope.field):
@@ -154,6 +158,10 @@ def _reached(node: Node, scope: _Scope) -> list[Node]:
         if each.get("schema_ref") in unmet:
             found += _nodes(unmet.pop(each["schema_ref"]))
     return found
+
+
+def _has_classes(node: Node, scope: _Scope) -> bool:
+    return any("cls" in each for each in _reached(node, scope))
 
 
 def _counted_set(node: Node, check: CollectionCheck) -> Node:

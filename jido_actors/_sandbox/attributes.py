@@ -8,57 +8,66 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Set
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from jido_actors._action.mappings import is_model
+from jido_actors._sandbox.members import NO_TWIN, are_sets, paired
 from jido_actors._sandbox.parts import is_equal, parts_of, side_by_side
 from jido_actors._wire.codec import functions_for
 
 _ABSENT = object()
 
 
-def lost_attribute(original: Any, rebuilt: Any, rebuild: Callable[[], Any]) -> str | None:
-    """The path of one that `rebuilt` has lost. Not of one that each instance gets anew, such as a lock."""
+class _Member(NamedTuple):
+    """A step of a path into a set."""
+
+    twin_id: int
+
+    def __repr__(self) -> str:
+        return "<member>"
+
+
+Path = tuple[Any, ...]
+
+
+def loss_in(original: Any, rebuilt: Any, rebuild: Callable[[], Any]) -> str | None:
+    """What `rebuilt` has lost, in words. Not an attribute that each instance gets anew, such as a lock."""
     lost = list(_differences(original, rebuilt))
     made_anew = set(_differences(rebuild(), rebuilt)) if lost else ()
-    return next((path for path in lost if path not in made_anew), None)
+    for path, name in lost:
+        place = "result" + "".join(f"[{key!r}]" for key in path)
+        if name is None:
+            return f"a member of {place} would not come back as it is; use a list"
+        if (path, name) not in made_anew:
+            return f"{place}.{name} would be lost; make it a field of the declared type"
+    return None
 
 
-def _differences(value: Any, twin: Any, start: tuple[Any, ...] = ()) -> Iterator[str]:
+def _differences(value: Any, twin: Any, start: Path = ()) -> Iterator[tuple[Path, str | None]]:
+    """Each path, with the name of an attribute, or with `None` for a set in which a member has no twin."""
     for each, other, path in side_by_side(value, twin, start):
-        if isinstance(each, set | frozenset) and isinstance(other, set | frozenset):
+        if are_sets(each, other):
             yield from _differences_of_sets(each, other, path)
-        if not _has_fields(each):
-            continue
-        # Where the declared type is `Any`, a dict is what was asked for. A registered type has its own say.
-        if isinstance(each, type(other)) and not functions_for(type(each)):
+        # Where the declared type is `Any`, a dict is what was asked for.
+        if _may_lose(each) and isinstance(each, type(other)):
             for name in _added_fields(each, other):
-                yield _shown(path, name)
+                yield path, name
             for name, held in _attributes(each).items():
                 if not is_equal(held, _attributes(other).get(name, _ABSENT)):
-                    yield _shown(path, name)
+                    yield path, name
 
 
-def _differences_of_sets(value: Set[Any], twin: Set[Any], path: tuple[Any, ...]) -> Iterator[str]:
-    """A member has no place, so its twin is its equal. A model that has lost an attribute has none.
-
-    Nor has an instance of a subclass, which comes back as the declared class, and may have lost nothing.
-    """
-    twins = {member: member for member in twin}
-    classes = set(map(type, twin))
-    for member in value:
-        if member in twins:
-            yield from _differences(member, twins[member], path)
-        elif type(member) in classes and any(_has_fields(part) for part, _, _ in side_by_side(member, None)):
-            yield _shown(path, "<an attribute of a member>")
+def _differences_of_sets(members: Set[Any], twins: Set[Any], path: Path) -> Iterator[tuple[Path, str | None]]:
+    for member, twin in paired(members, twins):
+        if twin is not NO_TWIN:
+            yield from _differences(member, twin, (*path, _Member(id(twin))))
+        elif any(_may_lose(part) for part, _, _ in side_by_side(member, None)):
+            yield path, None
 
 
-def _has_fields(value: Any) -> bool:
-    return is_model(value) or dataclasses.is_dataclass(value)
-
-
-def _shown(path: tuple[Any, ...], name: str) -> str:
-    return "".join(f"[{key!r}]" for key in path) + f".{name}"
+def _may_lose(value: Any) -> bool:
+    """A registered type has its own say."""
+    return (is_model(value) or dataclasses.is_dataclass(value)) and not functions_for(type(value))
 
 
 def _added_fields(value: Any, base: Any) -> list[str]:

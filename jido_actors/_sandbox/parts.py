@@ -13,13 +13,15 @@ _SEQUENCES = (list, tuple, deque)
 _SCALARS = frozenset({type(None), bool, bytes, float, int, str})
 
 
-def parts_of(value: Any) -> dict[Any, Any]:
-    """By field name, index or key."""
+def parts_of(value: Any, uncompared: bool = False) -> dict[Any, Any]:
+    """By field name, index or key. `uncompared` adds the fields that `__init__` takes and `==` leaves out."""
     if is_model(value):
         return {**vars(value), **(value.__pydantic_extra__ or {})}
     if dataclasses.is_dataclass(value):
-        compared = [field.name for field in dataclasses.fields(value) if field.compare]
-        return {name: getattr(value, name, None) for name in compared}
+        names = [
+            each.name for each in dataclasses.fields(value) if each.compare or (uncompared and each.init)
+        ]
+        return {name: getattr(value, name, None) for name in names}
     if isinstance(value, _SEQUENCES):
         return dict(enumerate(value))
     return value if isinstance(value, dict) else {}
@@ -28,8 +30,8 @@ def parts_of(value: Any) -> dict[Any, Any]:
 def side_by_side(value: Any, twin: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Any, Any]]:
     """`value` and all in it but scalars, each with what lies at the same place in `twin`, and its path."""
     yield value, twin, path
-    if parts := parts_of(value):
-        twins = parts_of(twin)
+    if parts := parts_of(value, uncompared=True):
+        twins = parts_of(twin, uncompared=True)
         for key, part in parts.items():
             if type(part) not in _SCALARS:
                 yield from side_by_side(part, twins.get(key), (*path, key))

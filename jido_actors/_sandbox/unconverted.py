@@ -11,7 +11,9 @@ from typing import Any
 from jido_actors._action.action import Action, PlainFunction, Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.mappings import is_model
-from jido_actors._sandbox.attributes import lost_attribute
+from jido_actors._action.sources import noting_sources, source_of
+from jido_actors._sandbox.attributes import loss_in
+from jido_actors._sandbox.members import NO_TWIN, are_sets, paired
 from jido_actors._sandbox.parts import parts_of
 from jido_actors._sandbox.unset_fields import Unset, mark_unset, unset_in
 from jido_actors._wire.codec import CodecError, decode, encode
@@ -19,6 +21,10 @@ from jido_actors.errors import InvalidInputError
 
 _COMPARED = frozenset({bool, bytes, Decimal, float, int, str})
 _WITH_UNSET = "jido.with unset fields"
+_CHANGES = (
+    "would then change; validators must give the same result when applied twice,"
+    " and a dataclass must be able to make its other fields from those of its __init__"
+)
 _NOT_REBUILT = (
     "It leaves the sandbox as plain data, of which pydantic cannot make that class."
     " Use a dataclass or a model, or call jido.register_type(cls, encode, decode)"
@@ -39,6 +45,7 @@ class Unconverted(Runnable):
         """What `as_declared` takes."""
         return with_unset(*self.check_apart(value))
 
+    @noting_sources()
     def check_apart(self, value: Any) -> tuple[Any, Unset]:
         """The value to send, and what its plain form does not show."""
         checked = self._action.check_output(value)
@@ -66,8 +73,7 @@ class Unconverted(Runnable):
                 raise
             raise InvalidInputError(f"{error.message}. {_NOT_REBUILT}", error.details) from None
         change = next(_changes(value, checked, rebuilt, "result"), None)
-        if lost := lost_attribute(checked, rebuilt, lambda: as_declared(self._action, decode(sent))):
-            change = change or f"result{lost} would be lost; make it a field of the declared type"
+        change = change or loss_in(checked, rebuilt, lambda: as_declared(self._action, decode(sent)))
         if change:
             raise InvalidInputError(
                 f"invalid output for {self.name}: it leaves the sandbox as plain data, and {change}",
@@ -97,10 +103,7 @@ def _changes(sent: Any, checked: Any, rebuilt: Any, path: str, is_field: bool = 
     """How the instances that the Action made, and the check kept as they were, would come out otherwise."""
     if type(sent) in _COMPARED:
         if is_field and type(rebuilt) is type(sent) and sent != rebuilt and sent == sent:  # Not NaN.
-            yield (
-                f"{path} would then change; validators must give the same result when applied twice,"
-                " and a dataclass must be able to make its other fields from those of its __init__"
-            )
+            yield f"{path} {_CHANGES}"
         return
     if sent is checked and _is_instance(sent) and _is_instance(rebuilt):
         if not isinstance(sent, type(rebuilt)):
@@ -109,7 +112,16 @@ def _changes(sent: Any, checked: Any, rebuilt: Any, path: str, is_field: bool = 
                 " make them differ, as with a field whose type is a Literal"
             )
         is_field = True
-    if inner := parts_of(sent):
+    if are_sets(checked, rebuilt):
+        classes, inside = set(map(type, rebuilt)), f"{path}[<member>]"
+        for member, twin in paired(checked, rebuilt):
+            if twin is not NO_TWIN:
+                yield from _changes(
+                    member if sent is checked else source_of(member), member, twin, inside, is_field
+                )
+            elif is_field and type(member) in _COMPARED and classes == {type(member)}:
+                yield f"{inside} {_CHANGES}"
+    elif inner := parts_of(sent):
         kept, made = parts_of(checked), parts_of(rebuilt)
         for key, part in inner.items():
             if key in kept and key in made and (is_field or type(part) not in _COMPARED):

@@ -126,7 +126,7 @@ def altered_on_the_way():
             subclassed(Note, dataclasses.make_dataclass("Long", [("size", int, 2)], bases=(Note,))),
             ".size would",
         ),
-        (in_a_set, "an attribute of a member> would be lost"),
+        (in_a_set, "result[<member>]._broken would be lost"),
         (private, "result[1]._threat would be lost"),
         (noted("seen"), "result.seen would be lost"),
         (noted("other"), "result.other would be lost"),
