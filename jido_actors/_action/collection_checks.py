@@ -103,7 +103,7 @@ class CollectionCheck:
         if self.may_shrink or len(checked) == len(value):
             return checked
         if isinstance(checked, dict):
-            raise PydanticCustomError("keys_collide", "Input has keys that are equal once converted")
+            raise _keys_collide()
         raise PydanticCustomError("items_repeat", "Input has equal items, of which a set would keep one")
 
     @functools.cached_property
@@ -132,6 +132,22 @@ class CollectionCheck:
     @property
     def _takes_any_integers(self) -> bool:
         return self._takes_anything or (self.node["items_schema"] == {"type": "int"} and self._has_any_length)
+
+
+def marked_key(key: Any) -> tuple[object, Any]:
+    """It equals no other."""
+    return object(), key
+
+
+def with_unmarked_keys(marked: dict[Any, Any]) -> Any:
+    mapping = type(marked)({key: value for (_, key), value in marked.items()})
+    if len(mapping) < len(marked):
+        raise _keys_collide()
+    return mapping
+
+
+def _keys_collide() -> PydanticCustomError:
+    return PydanticCustomError("keys_collide", "Input has keys that are equal once converted")
 
 
 def _is_collection(value: Any) -> bool:

@@ -91,14 +91,17 @@ def _for_time(value: Any) -> Any:
 def for_json(value: Any, kinds: Iterable[str] = ()) -> Any:
     """pydantic reads each number with a fraction or an exponent as a float, whatever its field's type.
 
-    The guards of `kinds` look at the whole text.
+    It also keeps only the last value of a repeated key. The guards of `kinds` look at the whole text.
     """
     fractions: list[str] = []
+    objects: list[list[tuple[str, Any]]] = []
     if isinstance(value, str | bytes | bytearray):
         with contextlib.suppress(ValueError, RecursionError):
-            json.loads(value, parse_float=fractions.append, parse_int=len)
+            json.loads(value, parse_float=fractions.append, parse_int=len, object_pairs_hook=objects.append)
         for kind in kinds:
             GUARDS[kind](_text(value))
+    if any(len(dict(pairs)) < len(pairs) for pairs in objects):
+        raise PydanticCustomError("keys_collide", "Input repeats a key of a JSON object")
     for text in fractions:
         _for_float(text)
     return value

@@ -7,7 +7,7 @@
 | A set of instances, in a result | A note of what each member was made from, for a sandbox, from `sources` |
 | A model, a dataclass | A guard against unknown keys, unless the class says what to do with them |
 | A model with an `__init__` | A stand-in for the class, from `own_init` |
-| `Json[...]` | A guard against numbers in the text that a float cannot hold |
+| `Json[...]` | A guard against repeated keys in the text, and numbers that a float cannot hold |
 | A `TypedDict` | Unknown keys are kept, on the same terms, but refused from a sandbox |
 
 The user's validators and constraints stay where they are, so each runs once and its result stands.
@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 from pydantic_core import SchemaValidator, ValidationError
 
 from jido_actors._action.annotations import classes_named
-from jido_actors._action.collection_checks import KINDS, CollectionCheck
+from jido_actors._action.collection_checks import KINDS, CollectionCheck, marked_key, with_unmarked_keys
 from jido_actors._action.digits import GUARDS, for_json
 from jido_actors._action.exact_types import Node
 from jido_actors._action.hints import signature_of
@@ -96,6 +96,9 @@ def _rewritten(node: Node, scope: _Scope) -> Node:
         cls, config = node["cls"], node.get("config", scope.config)
         in_model = scope.in_model or hasattr(cls, "__pydantic_serializer__")
         scope = scope._replace(config=config, annotation=cls, field="root", in_model=in_model)
+    if scope.in_strict_json and node.get("keys_schema", {}).get("type") == "float":
+        # A key in JSON is text, which the guard hands on as Python's.
+        node = node | {"keys_schema": node["keys_schema"] | {"strict": False}}
     new = _with_children(node, scope)
     if node.get("custom_init"):
         new = _with_own_init(new, scope.use)
@@ -105,6 +108,8 @@ def _rewritten(node: Node, scope: _Scope) -> Node:
     if scope.in_strict_json:
         if kind in ("model", "dataclass") and "config" in new and _key_guard(node):
             new["config"] = new["config"] | {"extra_fields_behavior": "forbid"}
+        if _converts_keys(node, scope):
+            return _counted_keys(new)
         return _counted_set(new, _collection_check(node, scope, lambda: set)) if kind in _SETS else new
     if kind in KINDS:
         check = _collection_check(node, scope, functools.partial(_declared_class, node, scope))
@@ -170,6 +175,17 @@ def _counted_set(node: Node, check: CollectionCheck) -> Node:
     items = {"type": "tuple", "items_schema": [node.get("items_schema", anything)], "variadic_item_index": 0}
     make = SchemaValidator(node | {"items_schema": anything, "strict": False}).validate_python
     return _taking_ref(_around(items, "function-after", lambda read: check.check(read, make)), node)
+
+
+def _converts_keys(node: Node, scope: _Scope) -> bool:
+    keys = node.get("keys_schema")
+    return keys is not None and (keys["type"] not in ("any", "str") or _normalises(keys, scope.config))
+
+
+def _counted_keys(node: Node) -> Node:
+    """With no wrapper before the items: keys are kept apart by a mark until they have been counted."""
+    keys = _around(node["keys_schema"], "function-after", marked_key)
+    return _around(node | {"keys_schema": keys}, "function-after", with_unmarked_keys)
 
 
 def _nodes(node: Node) -> Iterator[Node]:

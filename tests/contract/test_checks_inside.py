@@ -1,11 +1,13 @@
 """A check loses nothing where pydantic hands the work on: to a model's `__init__`, or to its JSON parser."""
 
 import dataclasses
-from collections import Counter
+import json
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from types import MappingProxyType
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 import pydantic
@@ -210,6 +212,62 @@ def test_a_union_in_json_loses_nothing():
     assert "equal items" in check(Json[set[date | str]], '["a", "a"]').error.message
     assert "microsecond" in check(Json[list[datetime | str]], '["2020-01-02T03:04:05.1234567"]').error.message
     assert "more digits" in check(Json[list[date | float]], f"[{ODD}]").error.message
+
+
+class Ledger(BaseModel, strict=True):
+    days: dict[int, date]
+
+
+class Curve(BaseModel, strict=True):
+    days: dict[float, date]
+
+
+class Plan(BaseModel):
+    days: dict[int, date | str] = {}
+    more: list["Plan"] = []
+
+
+Lower = Annotated[str, pydantic.StringConstraints(to_lower=True)]
+DAY = "2020-01-02"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "around"),
+    [
+        (dict[int, date], "%s"),
+        (dict[int, date | str], "%s"),
+        (Annotated[dict[int, date], pydantic.Strict()], "%s"),
+        (Annotated[dict[int, date | str], pydantic.Field(max_length=2)], "%s"),
+        (dict[float, date | str], "%s"),
+        (Mapping[int, date | str], "%s"),
+        (OrderedDict[int, date | str], "%s"),
+        (defaultdict[int, Annotated[date | str, pydantic.Field(default_factory=str)]], "%s"),
+        (list[dict[int, str] | date], "[%s]"),
+        (Ledger, '{"days": %s}'),
+        (Curve, '{"days": %s}'),
+        (Plan, '{"more": [{"days": %s}]}'),
+    ],
+)
+def test_keys_in_json_that_are_equal_once_converted_are_refused(annotation, around):
+    apart, alike = (around % json.dumps({"1": DAY, key: DAY}) for key in ("2", "01"))
+    expected = pydantic.TypeAdapter(Json[annotation]).validate_python(apart)
+    assert check(Json[annotation], apart) == jido.Ok(repr(expected))
+    assert "equal once converted" in check(Json[annotation], alike).error.message
+
+
+def test_keys_in_json_are_counted_whatever_converts_them():
+    for annotation, text in [
+        (dict[Lower, date | str], '{"a": "", "A": ""}'),
+        (tuple[Counter[int], date | str], '[{"1": 1, "01": 1}, ""]'),
+    ]:
+        assert "equal once converted" in check(Json[annotation], text).error.message
+    assert check(Json[tuple[Counter[int], date | str]], '[{"1": 2}, ""]').value == "(Counter({1: 2}), '')"
+    assert check(Json[dict[pydantic.OnErrorOmit[int], date | str]], '{"1": "", "x": ""}').value == "{1: ''}"
+
+
+@pytest.mark.parametrize("annotation", [Any, dict[str, str], dict[str, date | str], Dated])
+def test_a_key_that_json_repeats_is_refused(annotation):
+    assert "repeats a key" in check(Json[annotation], '{"when": "a", "wh\\u0065n": "b"}').error.message
 
 
 @pytest.mark.parametrize("model", [Own, Strict, Dated])
