@@ -3,30 +3,43 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
-# By the member's id: the member, so that it keeps that id, and its source.
-_sources: ContextVar[dict[int, tuple[Any, Any]]] = ContextVar("sources")
+
+class _Note(NamedTuple):
+    number: int
+    member: Any  # So that it keeps its id.
+    source: Any
+
+
+_notes: ContextVar[dict[int, _Note]] = ContextVar("notes")  # By the member's id.
 
 
 @contextlib.contextmanager
 def noting_sources() -> Iterator[None]:
-    token = _sources.set({})
+    token = _notes.set({})
     try:
         yield
     finally:
-        _sources.reset(token)
+        _notes.reset(token)
 
 
 def check_member(source: Any, check: Callable[[Any], Any]) -> Any:
     member = check(source)
-    if (sources := _sources.get(None)) is not None:
-        sources.setdefault(id(member), (member, source))
+    if (notes := _notes.get(None)) is not None:
+        notes.setdefault(id(member), _Note(len(notes), member, source))
     return member
 
 
 def source_of(member: Any) -> Any:
     """Within `noting_sources`. One that no check has made is its own source."""
-    return _sources.get().get(id(member), (member, member))[1]
+    note = _notes.get().get(id(member))
+    return member if note is None else note.source
+
+
+def in_order_made(members: Iterable[Any]) -> list[Any]:
+    """Within `noting_sources`: those that a check has made. A set's own order differs between processes."""
+    notes = _notes.get()
+    return [note.member for note in sorted(notes[id(each)] for each in members if id(each) in notes)]

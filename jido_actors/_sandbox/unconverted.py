@@ -93,8 +93,9 @@ def as_declared(action: Action[..., Any] | PlainFunction, value: Any) -> Any:
         return value
     match value:
         case tuple([str(tag), inner, list(unset)]) if tag == _WITH_UNSET:
-            value = output.for_plain_data.check(inner, action.name, "output")
-            mark_unset(value, unset)
+            with noting_sources():
+                value = output.for_plain_data.check(inner, action.name, "output")
+                mark_unset(value, unset)
             return value
     return output.for_plain_data.check(value, action.name, "output")
 

@@ -16,6 +16,8 @@ from typing import Any
 from uuid import UUID
 
 from jido_actors._action.mappings import is_model
+from jido_actors._action.sources import in_order_made
+from jido_actors._sandbox.members import are_sets, paired
 from jido_actors._sandbox.parts import is_equal, side_by_side
 
 Unset = list[list[str]]  # For each model in a value, in the order of `_models`. Empty if all is set.
@@ -51,4 +53,10 @@ def _may_be_default(model: Any, name: str, field: Any) -> bool:
 
 def _models(value: Any, twin: Any) -> Iterator[tuple[Any, Any]]:
     """Each model in `value`, with what lies at the same place in `twin`."""
-    return ((each, other) for each, other, _ in side_by_side(value, twin) if is_model(each))
+    for each, other, _ in side_by_side(value, twin):
+        if is_model(each):
+            yield each, other
+        elif isinstance(each, set | frozenset) and (members := in_order_made(each)):
+            twins = {id(one): two for one, two in paired(each, other)} if are_sets(each, other) else {}
+            for member in members:
+                yield from _models(member, twins.get(id(member)))

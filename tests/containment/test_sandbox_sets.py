@@ -140,6 +140,23 @@ def test_a_member_arrives_whole_or_is_refused(sandboxed, name, collection):
         assert fault in result.error.message
 
 
+def test_a_member_knows_which_of_its_fields_were_set(sandboxed):
+    class Tag(pydantic.BaseModel, frozen=True):
+        name: str
+        size: int = 0
+
+    class Label(Tag):
+        pass
+
+    def tags() -> tuple[set[Tag], Tag]:
+        unset = {Label(name=f"unset {n}") for n in range(20)}
+        return unset | {Tag(name=f"set {n}", size=0) for n in range(20)}, Tag(name="unset")
+
+    members, last = jido.run(tags).unwrap()
+    for tag in (*members, last):
+        assert ("size" in tag.model_fields_set) == tag.name.startswith("set")
+
+
 def test_a_member_whose_copy_cannot_be_told_is_refused(sandboxed):
     @dataclasses.dataclass(eq=False)
     class Ticket:
