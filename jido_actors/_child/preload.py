@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import importlib
+import itertools
 import os
 import random
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from jido_actors._child.failures import start_failure
@@ -32,11 +34,11 @@ class Preloaded:
 
     def reseed(self) -> None:
         """In a new worker, which would otherwise draw the same numbers as every other."""
-        if torch := sys.modules.get("torch"):
-            torch.default_generator.seed()
         for generator in self._generators:
             if isinstance(generator, random.Random):
                 generator.seed(int.from_bytes(os.urandom(32)))  # A subclass may insist on an argument.
+            elif hasattr(generator, "manual_seed"):  # PyTorch's.
+                generator.seed()
             elif hasattr(generator, "random_raw"):  # NumPy's source of bits, which each `Generator` has.
                 generator.__init__()
             elif hasattr(generator, "n_children_spawned"):  # A `SeedSequence`. Only what it spawns changes.
@@ -63,5 +65,20 @@ def _find_generators() -> list[Any]:
     if numpy := sys.modules.get("numpy.random"):
         kinds += (numpy.BitGenerator, numpy.RandomState, numpy.SeedSequence)
     gc.unfreeze()  # A module may have frozen its objects, which hides them.
+    objects = gc.get_objects()
     # Not `isinstance`, which would wake a lazy proxy by asking for its `__class__`.
-    return [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    found = [each for each in objects if issubclass(type(each), kinds)]
+    if kind := getattr(sys.modules.get("torch"), "Generator", None):
+        found += {
+            id(each): each for each in _with_untracked(objects) if issubclass(type(each), kind)
+        }.values()
+    return found
+
+
+def _with_untracked(objects: list[Any]) -> Iterator[Any]:
+    """The collector lists no generator of PyTorch's, nor a dict or tuple that holds only such things."""
+    yield from objects
+    while objects:  # Such a dict or tuple is in no cycle.
+        untracked = list(itertools.filterfalse(gc.is_tracked, gc.get_referents(*objects)))
+        yield from untracked
+        objects = [each for each in untracked if type(each) is dict or type(each) is tuple]

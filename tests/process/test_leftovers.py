@@ -367,6 +367,20 @@ def test_workers_do_not_share_the_generators_of_a_preloaded_module(tmp_path, mon
     assert all(first != second for first, second in zip(*rolls, strict=True))
 
 
+def test_nor_those_of_pytorch(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    (tmp_path / "torch_dice.py").write_text(
+        "import torch\n"
+        "torch.manual_seed(1)\n"
+        "held = {'deep': (torch.Generator().manual_seed(1),)}\n"
+        "def roll():\n    return [torch.rand(2, generator=each).tolist() for each in (None, *held['deep'])]"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with jido.Supervisor(preload=["torch_dice"], max_calls_per_worker=1) as supervisor:
+        rolls = [jido.run("torch_dice:roll", supervisor=supervisor).unwrap() for _ in range(2)]
+    assert all(first != second for first, second in zip(*rolls, strict=True))
+
+
 def numpy_draw(seed=None):
     import numpy
 
