@@ -31,7 +31,7 @@ from jido_actors._wire.code.parcels import Received
 from jido_actors._wire.code.scope import KEY
 from jido_actors._wire.code.session import Reduction
 from jido_actors._wire.code.stream import Stream
-from jido_actors._wire.codec import CodecError, is_mispickled, reduce_exception
+from jido_actors._wire.codec import CodecError, reduce_exception
 from jido_actors._wire.codec._faults import described
 from jido_actors._wire.codec._refs import reduce_ref
 from jido_actors._wire.frames import Buffer
@@ -99,8 +99,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_class(obj)
         if issubclass(cls, pykka.ActorRef | pykka.ActorProxy):
             return reduce_ref(obj)
-        if issubclass(cls, BaseException) and cls not in self.dispatch_table:
-            return reduce_exception(obj) if is_mispickled(cls) else NotImplemented
+        if issubclass(cls, BaseException):
+            return reduce_exception(obj)
         return reduce_inherited(obj) if may_be_inherited(cls) else NotImplemented
 
     def _reduce_class(self, cls: type) -> Reduction:

@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import gc
 import numbers
+import traceback
 
 import attrs
 import pytest
@@ -171,6 +172,44 @@ def test_a_particular_exception_is_the_same_by_each_way(processes):
             assert looks(jido.run(catch, given, supervisor=processes).unwrap(), kind) == expected
             assert looks(executor.submit(throw, kind).exception(), kind) == expected
             assert jido.run(looks, {"error": catch(kind), **given}, supervisor=processes).unwrap() == expected
+
+
+def install_tblib():
+    """As dask does."""
+    pytest.importorskip("tblib.pickling_support").install()
+
+
+def chained_exceptions():
+    try:
+        raise NameError("no tea", name="tea") from KeyError("tin")
+    except NameError as error:
+        caught = error
+    return [
+        caught,
+        AttributeError("no milk", name="milk"),
+        StopIteration(1),
+        SystemExit(2),
+        ImportError("no cup", name="cup"),
+        FileNotFoundError(errno.ENOENT, "no pot", "pot"),
+        BaseExceptionGroup("both", [KeyboardInterrupt(), with_fields(ValueError(), spoon=1)]),
+        *awkward_exceptions(),
+        *(make() for make, _ in PARTICULAR.values()),
+    ]
+
+
+def all_fields(errors):
+    names = ("name", "value", "code", "errno", "filename", "exceptions", "text", "reason", "__cause__")
+    return [
+        repr((type(error), str(error), error.args, [getattr(error, name, None) for name in names]))
+        + repr((error.__suppress_context__, [line for _, line in traceback.walk_tb(error.__traceback__)]))
+        for error in errors
+    ]
+
+
+def test_an_exception_that_tblib_pickles_comes_up_whole_and_with_its_cause():
+    pytest.importorskip("tblib")
+    with jido.Executor(1, initializer=install_tblib) as executor:
+        assert all_fields(executor.submit(chained_exceptions).result()) == all_fields(chained_exceptions())
 
 
 @pytest.mark.parametrize("letters", ["ab", "é日🙂", "a\ud800"], ids=ascii)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
@@ -23,6 +24,8 @@ _BUILTIN_FIELDS = frozenset(
 )
 _LOSE_FIELDS = AttributeError, NameError, SyntaxError, UnicodeError  # Pickle keeps only their `args`.
 _ARGS = vars(BaseException)["args"]
+_TBLIB = "tblib.pickling_support"  # dask has it register a pickler for every class of exception.
+_LINKS = "__traceback__", "__context__", "__cause__", "__suppress_context__"  # The third sets the fourth.
 _MAX_COLUMN = 1 << 24
 
 
@@ -120,7 +123,35 @@ def is_mispickled(cls: type) -> bool:
 
 
 def reduce_exception(exception: BaseException) -> Any:
-    """For pickle, in either direction, if its class `is_mispickled`."""
+    """For pickle, in either direction. A pickler that the application has registered keeps its say."""
+    cls = type(exception)
+    registered = copyreg.dispatch_table.get(cls)
+    if getattr(registered, "__module__", None) == _TBLIB:
+        return _with_links(exception)
+    return _by_fields(exception) if registered is None and is_mispickled(cls) else NotImplemented
+
+
+def _with_links(exception: BaseException) -> Any:
+    """What tblib's pickler is there to add. By itself, it loses fields that are kept outside `__dict__`."""
+    reduction = _by_fields(exception) if is_mispickled(type(exception)) else NotImplemented
+    if reduction is NotImplemented:
+        reduction = exception.__reduce_ex__(5)
+    if isinstance(reduction, str):
+        return reduction
+    make, args, state, items, pairs, set_state = (*reduction, None, None, None, None)[:6]
+    links = [vars(BaseException)[name].__get__(exception) for name in _LINKS]
+    return make, args, (state, set_state, links), items, pairs, _restore_with_links
+
+
+def _restore_with_links(exception: BaseException, parts: tuple[Any, Any, list[Any]]) -> None:
+    state, set_state, links = parts
+    if state is not None:
+        (set_state or type(exception).__setstate__)(exception, state)
+    for name, link in zip(_LINKS, links, strict=True):
+        vars(BaseException)[name].__set__(exception, link)
+
+
+def _by_fields(exception: BaseException) -> Any:
     cls = type(exception)
     reduction: Any = exception.__reduce__()
     make, args, *state = reduction
