@@ -101,7 +101,7 @@ class Withdraw:
 
 
 @dataclass(slots=True, eq=False)
-class Timer:
+class SetTimer:
     seconds: float
     key: Any = None
 
@@ -161,7 +161,7 @@ class Finish:
     result: Any
 
 
-Command = Call | Withdraw | Timer | Deadline | Kill | Listen | Open | Close | Mark | Report | Post | Finish
+Command = Call | Withdraw | SetTimer | Deadline | Kill | Listen | Open | Close | Mark | Report | Post | Finish
 
 
 class Answer(NamedTuple):
@@ -198,7 +198,7 @@ class Machine:
         """A running batch met a slow input, and will start none past the first `kept`."""
         return ()
 
-    def on_timer(self, timer: Timer) -> Sequence[Command]:
+    def on_timer(self, timer: SetTimer) -> Sequence[Command]:
         raise NotImplementedError
 
     def on_deadline(self) -> Sequence[Command]:

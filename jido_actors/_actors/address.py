@@ -14,7 +14,7 @@ from jido_actors._actors.future import ActorFuture
 from jido_actors._actors.messages import ACTION, Attributes, Down, Message, attributes_of
 from jido_actors._actors.quota import Release
 from jido_actors._actors.seats import Party, Waiter, blocked_actor, call_party, here, may_hold_up_actor
-from jido_actors._exec.mailbox import Mailbox
+from jido_actors._exec.mailbox import ReplyMailbox
 from jido_actors._exec.owner import current_owner
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._loop.reactor import reactor
@@ -171,9 +171,9 @@ class Address:
         return failures.unreachable(self.party.name)
 
 
-def as_mailbox(mailbox: object) -> Mailbox:
+def as_mailbox(mailbox: object) -> ReplyMailbox:
     try:
-        return Mailbox(mailbox, current_owner().waker)
+        return ReplyMailbox(mailbox, current_owner().waker)
     except ConfigurationError as refusal:
         raise ConfigurationError(
             refusal.message.replace("reply_to", "mailbox"), {"option": "mailbox"}

@@ -21,7 +21,7 @@ from jido_actors._loop.reactor import Alarm
 from jido_actors.errors import ActorError, ConfigurationError, JidoError
 
 
-class Branch(Member):
+class TreeBranch(Member):
     def __init__(
         self, cls: type, name: str | None, strategy: Strategy, most: int, within: float, members: list[Member]
     ) -> None:
@@ -54,7 +54,7 @@ class Branch(Member):
     def find(self, name: str) -> Member | None:
         if (found := self._known.get(name)) is not None:
             return found
-        branches = [member for member in self._machine.slots if isinstance(member, Branch)]
+        branches = [member for member in self._machine.slots if isinstance(member, TreeBranch)]
         return next(filter(None, (branch.find(name) for branch in branches)), None)
 
     # On any thread.
@@ -103,7 +103,8 @@ class Branch(Member):
             self._report(End.STOPPED, None)
             return
         stopping = [key for key, slot in self._machine.slots.items() if slot.status is supervision.STOPPING]
-        self._act([supervision.Stop(key, self.is_final) for key in stopping])  # Their time may now be less.
+        # Their time may now be less.
+        self._act([supervision.StopChild(key, self.is_final) for key in stopping])
         if self._machine.status is not supervision.DOWN:
             starts = self._machine.start_early(self._unserved() if is_final else [])
             self._act([*starts, *self._machine.stop(is_final, self._loop.now())])
@@ -233,11 +234,11 @@ class Branch(Member):
 
     def _carry_out(self, command: Command[Member]) -> None:
         match command:
-            case supervision.Start(member):
+            case supervision.StartChild(member):
                 member.start()
-            case supervision.Stop(member, True):
+            case supervision.StopChild(member, True):
                 member.stop(True, self._deadline)
-            case supervision.Stop(member, False):
+            case supervision.StopChild(member, False):
                 member.stop(False, self._loop.now() + TIME_TO_HALT)
             case supervision.Keep(member):
                 member.keep()
@@ -248,9 +249,9 @@ class Branch(Member):
             case supervision.Wake(when):
                 if self._alarm is None or self._alarm.callback is None or when < self._alarm.when:
                     self._alarm = self._loop.call_at(when, self._on_time)
-            case supervision.Started():
+            case supervision.ChildStarted():
                 self._on_up()
-            case supervision.Ended(outcome):
+            case supervision.ChildEnded(outcome):
                 self._on_down(outcome)
 
     def _on_time(self) -> None:

@@ -72,7 +72,7 @@ class _Inquiry(NamedTuple):
     then: Callable[[bool], object]  # Told whether all of them still go on.
 
 
-class Waits:
+class WaitGraph:
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -235,7 +235,7 @@ def _paths(first: Edge, edges: Edges) -> Iterator[list[Edge]]:
             paths += [[*path, edge] for edge in edges(party) if edge.holds()]
 
 
-waits = Waits()
+waits = WaitGraph()
 
 
 @contextlib.contextmanager

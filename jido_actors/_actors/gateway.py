@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from jido_actors._action.context import current_context
 from jido_actors._actors import failures, messages, names, remote, travel, tree
 from jido_actors._actors.address import Address
-from jido_actors._actors.branch import Branch
+from jido_actors._actors.branch import TreeBranch
 from jido_actors._actors.deadlocks import waits
 from jido_actors._actors.future import ActorFuture
 from jido_actors._actors.messages import ACTION, ATTRIBUTES, CALL, GET, RECEIVE, SET, UNTRUSTED, Ids, Message
@@ -64,7 +64,7 @@ SANDBOXED = frozenset({"tell", "ask", "is_alive", "block", "unblock", "echo"})
 _ON_ITSELF = frozenset({"finish", "timer", "cancel"})  # What a sandboxed actor may do with its own ref, too.
 
 
-class Gateway:
+class ActorGateway:
     """`send` writes to the process, on the reactor. `tenure` is its life, if it is an actor."""
 
     def __init__(
@@ -190,7 +190,7 @@ class Gateway:
                 future.succeed(names.find(wanted))
             case "start", [data]:
                 borrow(_as_is(future, lambda: start_root(tree.from_data(data)._build)))
-            case "add", [data] if isinstance(address, Branch):
+            case "add", [data] if isinstance(address, TreeBranch):
                 borrow(_as_is(future, lambda: launch(tree.from_data(data)._build(), address.add)))
             case "withdraw", [int(other)]:
                 self._withdraw(other, future)
@@ -265,7 +265,7 @@ class Gateway:
         reactor.call_soon(self._answer, number, parts)
 
 
-uplink.gateways.append(Gateway)
+uplink.gateways.append(ActorGateway)
 
 
 def _cost(frame: Frame) -> int:

@@ -13,7 +13,7 @@ from jido_actors._actors.future import ActorFuture
 from jido_actors._actors.mailbox import Letter
 from jido_actors._actors.messages import RECEIVE, UNTRUSTED, Down, Message
 from jido_actors._actors.place import Place
-from jido_actors._actors.post import Post
+from jido_actors._actors.post import PostOffice
 from jido_actors._actors.quota import Release
 from jido_actors._actors.tenure import current_tenure
 from jido_actors._exec.mailbox import Notice
@@ -22,7 +22,7 @@ from jido_actors.telemetry._subscriptions import registry
 
 
 class Intake:
-    def __init__(self, address: Address, place: Place, post: Post, max_queued: int) -> None:
+    def __init__(self, address: Address, place: Place, post: PostOffice, max_queued: int) -> None:
         self.refusal: ActorError | None = None  # Once this is set, senders are refused.
         self._address, self._place, self._post, self._max_queued = address, place, post, max_queued
         self._actions: dict[str, Action[..., Any]] = {}

@@ -13,7 +13,7 @@ from jido_actors._actors.boundary import GuardedListener
 from jido_actors._actors.mailbox import Letter, Mailbox
 from jido_actors._actors.messages import END, Attributes
 from jido_actors._actors.place import Launch, Life, Place
-from jido_actors._actors.post import Post
+from jido_actors._actors.post import PostOffice
 from jido_actors._actors.states import DYING, ENDING, MAKING, OPENING, RUNNING, TRANSITIONS
 from jido_actors._actors.tenure import Tenure
 from jido_actors._loop.reactor import Alarm, Loop
@@ -28,7 +28,7 @@ TIME_TO_HALT = 10.0  # What an actor has for its message in hand and `on_stop`, 
 LEAST_FOR_ON_STOP = 1.0  # Seconds that `on_stop` has, however little of the drain is left.
 
 
-class Owner(Protocol):
+class LivesListener(Protocol):
     def on_born(self) -> None: ...
     def on_ended(self, error: ActorError | None, has_backlog: bool) -> None: ...
     def on_internal_error(self, failure: Exception) -> None: ...
@@ -38,14 +38,20 @@ class Lives:
     """It lives on the reactor. Call `kill` and `end` through `post.at_home`."""
 
     def __init__(
-        self, loop: Loop, name: str, place: Place, mailbox: Mailbox, call_timeout: float | None, owner: Owner
+        self,
+        loop: Loop,
+        name: str,
+        place: Place,
+        mailbox: Mailbox,
+        call_timeout: float | None,
+        owner: LivesListener,
     ) -> None:
         self.state = states.DOWN
         self.life: Life | None = None
         self.attributes: Attributes = {}
         self.is_closing = False  # It ends for good, once it has handled what was sent.
         self.on_over: list[Callable[[], object]] = []  # Called when the present life has ended.
-        self.post = Post(loop, mailbox, place.rule, self._on_overdue)
+        self.post = PostOffice(loop, mailbox, place.rule, self._on_overdue)
         self.recall, self.on_lull = self.post.want_back, self.post.advance
         self._loop, self._name, self._place, self._owner = loop, name, place, owner
         self._call_timeout = call_timeout

@@ -19,7 +19,7 @@ from jido_actors._actors.messages import Down
 from jido_actors._actors.ref import ActorRef
 from jido_actors._actors.seats import Party
 from jido_actors._actors.supervision import End, Restart
-from jido_actors._exec.mailbox import Mailbox
+from jido_actors._exec.mailbox import ReplyMailbox
 from jido_actors._loop.reactor import ErrorBoundary
 from jido_actors._loop.threads import log_warning
 from jido_actors._pool.options import seconds
@@ -50,7 +50,7 @@ class ChildInfo(NamedTuple):
     ref: Any
 
 
-class Parent(Protocol):
+class TreeParent(Protocol):
     is_final: bool  # It is stopping for good.
 
     def on_started(self, member: Member) -> None: ...
@@ -78,13 +78,13 @@ class Member(Address):
         self._requests: dict[ActorFuture[Any], None] = {}  # Those that are not settled.
         self._breakdown: ActorError | None = None
         self.name, self.restart = name, restart
-        self.parent: Parent | None = None
+        self.parent: TreeParent | None = None
         self.handle: Any = ActorRef(self)  # What users know it by.
         self.lives = 0
         self.error: ActorError | None = None  # Why its last life ended.
         self._is_forked = False
         self._has_news = False  # A life has ended, and its monitors have yet to hear.
-        self._monitors: dict[object, Mailbox] = {}  # By the ref or queue that was given.
+        self._monitors: dict[object, ReplyMailbox] = {}  # By the ref or queue that was given.
         self._on_gone: list[Callable[[], object]] = []
         self._living.add(self)
 
@@ -170,7 +170,7 @@ class Member(Address):
     def do_monitor(self, future: ActorFuture[Any], mailbox: object) -> None:
         self._post(self._add_monitor, mailbox, as_mailbox(mailbox), future)
 
-    def _add_monitor(self, given: object, mailbox: Mailbox, future: ActorFuture[Any]) -> None:
+    def _add_monitor(self, given: object, mailbox: ReplyMailbox, future: ActorFuture[Any]) -> None:
         if self.stopped.is_set():
             self._tell(mailbox)
         else:
@@ -189,7 +189,7 @@ class Member(Address):
         for mailbox in self._monitors.values():
             self._tell(mailbox)
 
-    def _tell(self, mailbox: Mailbox) -> None:
+    def _tell(self, mailbox: ReplyMailbox) -> None:
         try:
             mailbox.put(self._last_news)
         except InvalidInputError as failure:  # A watcher's trouble must not hold up the end.

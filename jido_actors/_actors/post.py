@@ -29,7 +29,7 @@ _BURST = 256
 _MOST_MOVED = 4096  # In one turn of the reactor, so that a flood holds up no other actor.
 
 
-class Post:
+class PostOffice:
     """`on_overdue` is told when a letter has had its `call_timeout`. It lives on the reactor."""
 
     def __init__(self, loop: Loop, mailbox: Mailbox, rule: Rule, on_overdue: Callable[[], object]) -> None:

@@ -94,7 +94,7 @@ new_place.register(Pool, ProcessPlace)
 
 
 class _ProcessLife:
-    """A `Life` to its cell, and a `Listener` to its process."""
+    """A `Life` to its cell, and a `ProcessListener` to its process."""
 
     _process: Process
 
@@ -203,7 +203,7 @@ class _ProcessLife:
         pid = self.pid
         return None if pid is None else procfs.memory_of_family(pid)
 
-    # As a `Listener`.
+    # As a `ProcessListener`.
 
     def on_slow_start(self) -> None:
         pass

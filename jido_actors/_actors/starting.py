@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jido_actors._actors.branch import Branch
+from jido_actors._actors.branch import TreeBranch
 from jido_actors._actors.cell import Cell
 from jido_actors._actors.future import ActorFuture
 from jido_actors._actors.member import Member
@@ -24,7 +24,7 @@ def start_root(build: Callable[[], Member]) -> Any:
     except (OSError, RuntimeError) as failure:
         raise deaths.no_resources(failure) from failure
     member, tenure = build(), current_tenure.get()
-    root = member if isinstance(member, Branch) else _tree_of_its_own(member)
+    root = member if isinstance(member, TreeBranch) else _tree_of_its_own(member)
 
     def begin(_: Member, future: ActorFuture[Any]) -> None:
         root.launch(future)
@@ -50,7 +50,7 @@ def launch(member: Member, begin: Callable[[Member, ActorFuture[Any]], object]) 
         raise
     try:
         for branch in members:
-            if isinstance(branch, Branch) and branch.on_enrolled is not None:
+            if isinstance(branch, TreeBranch) and branch.on_enrolled is not None:
                 branch.on_enrolled()
         begin(member, future)
         return future.get()
@@ -60,8 +60,8 @@ def launch(member: Member, begin: Callable[[Member, ActorFuture[Any]], object]) 
         raise
 
 
-def _tree_of_its_own(member: Member) -> Branch:
-    root = Branch(Branch, None, "one_for_one", 5, 60.0, [member])
+def _tree_of_its_own(member: Member) -> TreeBranch:
+    root = TreeBranch(TreeBranch, None, "one_for_one", 5, 60.0, [member])
     root.is_private = True
     root.end_when_empty()
     return root
@@ -69,6 +69,6 @@ def _tree_of_its_own(member: Member) -> Branch:
 
 def _all(member: Member) -> Iterator[Member]:
     yield member
-    if isinstance(member, Branch):
+    if isinstance(member, TreeBranch):
         for below in member.members():
             yield from _all(below)

@@ -26,7 +26,7 @@ class State(Label):
     GONE = enum.auto()
 
 
-class Input(Label):
+class ActorInput(Label):
     START = enum.auto()
     BORN = enum.auto()
     OPEN = enum.auto()
@@ -37,7 +37,7 @@ class Input(Label):
 
 
 DOWN, MAKING, OPENING, RUNNING, DYING, ENDING, GONE = State
-START, BORN, OPEN, KILL, EXIT, ENDED, DISPOSE = Input
+START, BORN, OPEN, KILL, EXIT, ENDED, DISPOSE = ActorInput
 
 TRANSITIONS = Table(
     "an actor",

@@ -35,7 +35,7 @@ class Status(Label):
     STOPPING = enum.auto()
 
 
-class Input(Label):
+class TreeInput(Label):
     START = enum.auto()
     STARTED = enum.auto()
     STOP = enum.auto()
@@ -46,10 +46,10 @@ DOWN, STARTING, UP, STOPPING = Status
 TRANSITIONS = Table(
     "a tree or its child",
     {
-        DOWN: {Input.START: STARTING},
-        STARTING: {Input.STARTED: UP, Input.STOP: STOPPING, Input.END: DOWN},
-        UP: {Input.STOP: STOPPING, Input.END: DOWN},
-        STOPPING: {Input.STARTED: STOPPING, Input.STOP: STOPPING, Input.END: DOWN},
+        DOWN: {TreeInput.START: STARTING},
+        STARTING: {TreeInput.STARTED: UP, TreeInput.STOP: STOPPING, TreeInput.END: DOWN},
+        UP: {TreeInput.STOP: STOPPING, TreeInput.END: DOWN},
+        STOPPING: {TreeInput.STARTED: STOPPING, TreeInput.STOP: STOPPING, TreeInput.END: DOWN},
     },
 )
 
@@ -69,12 +69,12 @@ class Outcome(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Start(Generic[Key]):
+class StartChild(Generic[Key]):
     key: Key
 
 
 @dataclass(frozen=True)
-class Stop(Generic[Key]):
+class StopChild(Generic[Key]):
     key: Key
     is_final: bool  # Then it first handles what it has been sent.
 
@@ -97,16 +97,16 @@ class Wake:
 
 
 @dataclass(frozen=True)
-class Started:
+class ChildStarted:
     pass
 
 
 @dataclass(frozen=True)
-class Ended:
+class ChildEnded:
     outcome: Outcome
 
 
-Command = Start[Key] | Stop[Key] | Keep[Key] | Dispose[Key] | Wake | Started | Ended
+Command = StartChild[Key] | StopChild[Key] | Keep[Key] | Dispose[Key] | Wake | ChildStarted | ChildEnded
 
 
 @dataclass(slots=True)
@@ -136,7 +136,7 @@ class Supervision(Generic[Key]):
         return self._advance(now)
 
     def start(self, now: float) -> list[Command[Key]]:
-        self.status, self._outcome = TRANSITIONS[self.status, Input.START], Outcome.STOPPED
+        self.status, self._outcome = TRANSITIONS[self.status, TreeInput.START], Outcome.STOPPED
         self._restarts.clear()
         self.slots = {key: _Slot(slot.restart) for key, slot in self.slots.items()}
         return self._advance(now)
@@ -149,8 +149,8 @@ class Supervision(Generic[Key]):
     def start_early(self, keys: list[Key]) -> list[Command[Key]]:
         """Just before `stop`, for children that are down, so that they can handle what they were sent."""
         for key in keys:
-            self.slots[key].status = TRANSITIONS[self.slots[key].status, Input.START]
-        return [Start(key) for key in keys]
+            self.slots[key].status = TRANSITIONS[self.slots[key].status, TreeInput.START]
+        return [StartChild(key) for key in keys]
 
     def count_restart(self, now: float) -> bool:
         """Returns whether it is within `max_restarts`."""
@@ -169,14 +169,14 @@ class Supervision(Generic[Key]):
 
     def on_started(self, key: Key, now: float) -> list[Command[Key]]:
         slot = self.slots[key]
-        slot.status, slot.has_started = TRANSITIONS[slot.status, Input.STARTED], True
+        slot.status, slot.has_started = TRANSITIONS[slot.status, TreeInput.STARTED], True
         return self._advance(now)
 
     def on_ended(self, key: Key, end: End, now: float) -> list[Command[Key]]:
         """A child that is down can end too, if it is stopped for good."""
         slot = self.slots[key]
         was_asked, was = slot.must_stop, slot.status
-        slot.status = DOWN if end is End.STOPPED else TRANSITIONS[was, Input.END]
+        slot.status = DOWN if end is End.STOPPED else TRANSITIONS[was, TreeInput.END]
         slot.must_stop = False
         is_stillborn = was is STARTING and not slot.has_started and not was_asked
         if is_stillborn and self.status is STARTING:
@@ -215,7 +215,7 @@ class Supervision(Generic[Key]):
         return len(times)
 
     def _close(self, outcome: Outcome) -> None:
-        self.status, self._outcome = TRANSITIONS[self.status, Input.STOP], outcome
+        self.status, self._outcome = TRANSITIONS[self.status, TreeInput.STOP], outcome
         self._doom(list(self.slots.values()))
 
     @staticmethod
@@ -230,11 +230,11 @@ class Supervision(Generic[Key]):
             if slot.must_stop:
                 if slot.status is STOPPING:
                     return []
-                slot.status = TRANSITIONS[slot.status, Input.STOP]
-                return [Stop(key, self._is_final)]
+                slot.status = TRANSITIONS[slot.status, TreeInput.STOP]
+                return [StopChild(key, self._is_final)]
         if self.status is STOPPING or (self.ends_when_empty and not self.slots):
-            self.status = TRANSITIONS[self.status, Input.END]
-            return [Ended(self._outcome)]
+            self.status = TRANSITIONS[self.status, TreeInput.END]
+            return [ChildEnded(self._outcome)]
         return self._start_next(now)
 
     def _start_next(self, now: float) -> list[Command[Key]]:
@@ -245,11 +245,11 @@ class Supervision(Generic[Key]):
             if slot.status is DOWN and slot.not_before > now:
                 commands.append(Wake(slot.not_before))
             elif slot.status is DOWN:
-                slot.status = TRANSITIONS[slot.status, Input.START]
-                commands.append(Start(key))
+                slot.status = TRANSITIONS[slot.status, TreeInput.START]
+                commands.append(StartChild(key))
             if is_ordered and slot.status is not UP:
                 return commands
         if self.status is STARTING:
-            self.status = TRANSITIONS[self.status, Input.STARTED]
-            commands.append(Started())
+            self.status = TRANSITIONS[self.status, TreeInput.STARTED]
+            commands.append(ChildStarted())
         return commands

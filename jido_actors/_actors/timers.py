@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jido_actors._actors.mailbox import Letter
-from jido_actors._actors.post import Post
+from jido_actors._actors.post import PostOffice
 from jido_actors._actors.quota import Release
 from jido_actors._actors.tenure import Tenure, Then
 from jido_actors._loop.reactor import Alarm, Loop
@@ -26,7 +26,7 @@ class _Timer:
 
 
 class Timers:
-    def __init__(self, loop: Loop, post: Post) -> None:
+    def __init__(self, loop: Loop, post: PostOffice) -> None:
         self._loop, self._post = loop, post
         self._timers: dict[str, _Timer] = {}
 

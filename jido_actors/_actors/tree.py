@@ -11,7 +11,7 @@ import pykka
 
 from jido_actors._actors import names, remote, travel
 from jido_actors._actors.address import Address
-from jido_actors._actors.branch import Branch
+from jido_actors._actors.branch import TreeBranch
 from jido_actors._actors.cell import Cell, Policy
 from jido_actors._actors.housed import Housed, is_async
 from jido_actors._actors.member import ChildInfo, Member
@@ -209,7 +209,7 @@ class Tree:
             Exception: What `Child.start` would. The other children go on.
         """
         address, child = self._address(), _require_child("child", child)
-        if isinstance(address, Branch):
+        if isinstance(address, TreeBranch):
             return launch(child._build(), address.add)
         return address.request("add", child._as_data()).get()
 
@@ -256,7 +256,7 @@ class Tree:
         named = [member.name for member in members if member.name is not None]
         if twice := next((name for index, name in enumerate(named) if name in named[:index]), None):
             raise names.taken(twice)
-        branch = Branch(Tree, self._name, self._strategy, self._max_restarts, self._within, members)
+        branch = TreeBranch(Tree, self._name, self._strategy, self._max_restarts, self._within, members)
         branch.handle, branch.on_enrolled = self, functools.partial(setattr, self, "_running", branch)
         return branch
 

@@ -22,7 +22,7 @@ _RECHECK_SECONDS = 0.05  # Another thread may read the credit that this one is w
 _DAY = 86_400.0  # `poll` takes a limited number of milliseconds.
 
 
-class Connection:
+class HostConnection:
     """Only the main thread receives and answers. Any thread may send a log record or progress."""
 
     def __init__(self, connection: int, tickets: int, credits: int) -> None:

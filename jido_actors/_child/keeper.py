@@ -13,7 +13,7 @@ import warnings
 from typing import NoReturn
 
 from jido_actors._child import scratch, signals, stdio
-from jido_actors._child.loop import Loop, is_ready, leave
+from jido_actors._child.loop import PollLoop, is_ready, leave
 from jido_actors._child.sweep import sweep
 from jido_actors._platform import prctl
 from jido_actors._platform.processes import kill_group
@@ -58,7 +58,7 @@ def _watch(lifeline: int, host_pid: int, template_pid: int) -> None:
         gc.freeze()  # Or the collector would write to, and so copy, the pages that the template shares.
         gc.enable()
         stdio.release()
-        loop = Loop()
+        loop = PollLoop()
         loop.watch(lifeline, leave)
         # End-of-file would miss the death of a process whose own fork still holds the socket.
         loop.watch_exit(host_pid, leave)

@@ -18,7 +18,7 @@ Callback = Callable[[], object]
 _ASKING_SECONDS = 0.25  # How often to ask whether a process has ended, where the system cannot announce it.
 
 
-class Loop:
+class PollLoop:
     def __init__(self) -> None:
         self._poll = select.poll()
         self._watched: dict[int, Callback] = {}

@@ -12,7 +12,7 @@ import signal
 from collections.abc import Callable
 from time import monotonic
 
-from jido_actors._child.loop import Loop
+from jido_actors._child.loop import PollLoop
 from jido_actors._child.sweep import worker_processes
 from jido_actors._platform import procfs, timers
 
@@ -30,7 +30,7 @@ _SHARES_OF_PAGES = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.M
 class Meter:
     """Watches one worker. While that is idle and has no descendants, no alarm is set."""
 
-    def __init__(self, pid: int, reaper: int, limit: int, loop: Loop, kill: Callable[[], object]) -> None:
+    def __init__(self, pid: int, reaper: int, limit: int, loop: PollLoop, kill: Callable[[], object]) -> None:
         self._reaper = reaper
         self._kill = kill
         self._limit = limit

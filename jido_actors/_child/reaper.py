@@ -24,8 +24,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from jido_actors._child import forks, signals
 from jido_actors._child.fork_hooks import fork_hooks
-from jido_actors._child.loop import Loop, leave
-from jido_actors._child.shared_memory import Tracker
+from jido_actors._child.loop import PollLoop, leave
+from jido_actors._child.shared_memory import SegmentTracker
 from jido_actors._child.sweep import sweep
 from jido_actors._platform import prctl, processes
 from jido_actors._wire import control
@@ -47,7 +47,7 @@ class Descriptors(NamedTuple):
         return cls(*received)
 
 
-# What a worker runs. It gets its descriptors, its sandbox's folder, and the pipe to the `Tracker`.
+# What a worker runs. It gets its descriptors, its sandbox's folder, and the pipe to the `SegmentTracker`.
 Work = Callable[[Descriptors, str, int], object]
 
 
@@ -57,7 +57,7 @@ class Reaper:
         self._template = template
         self._work = work
         self._can_sweep = prctl.adopt_orphans()  # If not, the worker's process group is all there is to kill.
-        self._loop = Loop()
+        self._loop = PollLoop()
         self._loop.watch(template.fileno(), leave)  # While there is a worker, it can only be hanging up.
         self._loop.watch_children(self._reap)
         self._pid = 0
@@ -83,9 +83,9 @@ class Reaper:
                 is_clean = self._kill_all(tracker)
             control.send(self._template, [control.EXITED, self._code, is_clean])
 
-    def _fork(self, descriptors: list[int], folder: str) -> Tracker:
+    def _fork(self, descriptors: list[int], folder: str) -> SegmentTracker:
         try:
-            given, tracker = Descriptors.of(descriptors), Tracker(self._loop)
+            given, tracker = Descriptors.of(descriptors), SegmentTracker(self._loop)
             descriptors.append(tracker.inlet)
             try:
                 self._pid, self._code = forks.fork(), None
@@ -128,7 +128,7 @@ class Reaper:
                 self._code = os.waitstatus_to_exitcode(ended[1])
                 leave()
 
-    def _kill_all(self, tracker: Tracker) -> bool:
+    def _kill_all(self, tracker: SegmentTracker) -> bool:
         """Returns whether nothing is left."""
         if self._code is None:
             with contextlib.suppress(PermissionError):

@@ -15,16 +15,16 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 from jido_actors._child import forks
-from jido_actors._child.loop import Loop, is_ready
+from jido_actors._child.loop import PollLoop, is_ready
 
 _PATIENCE = 1.0
 _SEGMENT = "shared_memory"  # The tracker's name for that kind of resource.
 
 
-class Tracker:
+class SegmentTracker:
     """In a reaper. Few workers ever report anything, so the process starts at the first report."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: PollLoop) -> None:
         self._loop = loop
         self._outlet, self.inlet = os.pipe()
         self.pid: int | None = None

@@ -19,17 +19,17 @@ from typing import TYPE_CHECKING, NoReturn
 
 from jido_actors._child import forks, open_files, setters, signals, stdio, warmup
 from jido_actors._child.admission import StoppedGroups
-from jido_actors._child.connection import Connection
+from jido_actors._child.connection import HostConnection
 from jido_actors._child.failures import start_failure
 from jido_actors._child.fork_hooks import fork_hooks
 from jido_actors._child.leftovers import watch_bare_threads, watch_futures
-from jido_actors._child.loop import Loop, is_ready, leave
+from jido_actors._child.loop import PollLoop, is_ready, leave
 from jido_actors._child.memory import Meter
 from jido_actors._child.preload import Preloaded
 from jido_actors._child.reaper import Descriptors, Reaper
 from jido_actors._child.shared_memory import Segments
 from jido_actors._child.sweep import sweep
-from jido_actors._child.worker import Worker
+from jido_actors._child.worker import WorkerMain
 from jido_actors._platform import interpreter, prctl, processes, procfs
 from jido_actors._platform.descriptors import close_all_but, keep_room_above
 from jido_actors._platform.title import set_title
@@ -71,7 +71,7 @@ class Template:
         self._reapers: list[_ReaperHandle] = []
         self._busy: dict[int, _ReaperHandle] = {}  # Those that have a `child`, by its id.
         self._idle: list[_ReaperHandle] = []  # Those that can start another.
-        self._loop = Loop()
+        self._loop = PollLoop()
         self._can_sweep = prctl.adopt_orphans()
         self._settings = settings = control.Settings(**control.receive(host)[0][1])
         set_title("template", settings.name)
@@ -216,8 +216,8 @@ class Template:
             close_all_but(kept)
             confinement = Confinement(self._sandboxes, folder, self._preloaded.descriptors)
         self._preloaded.reseed()
-        Worker(
-            Connection(*ends),
+        WorkerMain(
+            HostConnection(*ends),
             self._settings,
             self._failure,
             self._preloaded.warning_filters,

@@ -14,7 +14,7 @@ from time import monotonic
 from jido_actors._action.context import Context
 from jido_actors._action.results import Outcome
 from jido_actors._child import failures
-from jido_actors._child.connection import Connection
+from jido_actors._child.connection import HostConnection
 from jido_actors._child.event_loop import EventLoop
 from jido_actors._child.signals import deferral
 from jido_actors._wire import frames
@@ -27,10 +27,10 @@ _RECHECK_SECONDS = 0.02
 _BETWEEN_TURNS = 0.001  # In a run of quick calls. A turn of the event loop costs as much as one of those.
 
 
-class Uplink:
+class WorkerUplink:
     def __init__(
         self,
-        connection: Connection,
+        connection: HostConnection,
         limit: int,
         is_plain: bool,
         encode: Encode,

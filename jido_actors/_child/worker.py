@@ -32,7 +32,7 @@ from jido_actors._call.perform import as_runnable, perform
 from jido_actors._child import devtools, failures, open_files, signals, stdio, warmup
 from jido_actors._child.admission import StoppedGroups
 from jido_actors._child.baseline import Baseline
-from jido_actors._child.connection import Connection
+from jido_actors._child.connection import HostConnection
 from jido_actors._child.event_loop import EventLoop
 from jido_actors._child.grace import Stopped
 from jido_actors._child.headroom import Headroom
@@ -43,7 +43,7 @@ from jido_actors._child.logs import Forwarder
 from jido_actors._child.setters import touched
 from jido_actors._child.shared_memory import Segments
 from jido_actors._child.signals import deferral
-from jido_actors._child.uplink import Uplink
+from jido_actors._child.uplink import WorkerUplink
 from jido_actors._wire import codec, frames, pickled, uplink
 from jido_actors._wire.ambient import Ambient
 from jido_actors._wire.code import PackedCall, entries
@@ -52,7 +52,7 @@ from jido_actors._wire.code.loader import Loader, garbage
 from jido_actors._wire.code.parcels import Received, from_field
 from jido_actors._wire.control import Settings
 from jido_actors._wire.errors import encode_error
-from jido_actors._wire.messages import CallMessage, Dispatch
+from jido_actors._wire.messages import CallBody, CallMessage
 from jido_actors.errors import JidoError
 from jido_actors.errors._foreign import as_error
 
@@ -62,10 +62,10 @@ if TYPE_CHECKING:
 _LONGEST_HINT = 2**32 - 1
 
 
-class Worker:
+class WorkerMain:
     def __init__(
         self,
-        connection: Connection,
+        connection: HostConnection,
         settings: Settings,
         failure: JidoError | None,
         preloaded_filters: list[Any],
@@ -83,7 +83,7 @@ class Worker:
         self._segments = segments
         self._confinement = confinement
         self._is_plain = confinement is not None  # Whether the application's classes go up as plain data.
-        self._uplink = Uplink(
+        self._uplink = WorkerUplink(
             connection,
             settings.max_message_size,
             self._is_plain,
@@ -144,7 +144,7 @@ class Worker:
         """Returns whether the host expects to send more at once."""
         body = marshal.loads(payload)
         if kind == frames.CALL:
-            self._dispatch(number, hint, Dispatch._make(body), iter(blobs))
+            self._dispatch(number, hint, CallBody._make(body), iter(blobs))
         elif kind == frames.DEFINE:
             entries.define(number, from_field(body[0], iter(blobs)), body[1])
         elif kind == frames.FORGET:
@@ -201,7 +201,7 @@ class Worker:
 
     # Running calls.
 
-    def _dispatch(self, first: int, hint: int, dispatch: Dispatch, blobs: Iterator[BytesIO]) -> None:
+    def _dispatch(self, first: int, hint: int, dispatch: CallBody, blobs: Iterator[BytesIO]) -> None:
         """Run the inputs of one CALL frame. The host takes back the tickets of any that are left."""
         call = CallMessage._make(marshal.loads(dispatch.call))
         loader = Loader(PackedCall._make(call.packed), blobs)

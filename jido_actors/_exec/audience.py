@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from jido_actors._exec.mailbox import Mailbox, Notice, Progress
+from jido_actors._exec.mailbox import Notice, Progress, ReplyMailbox
 from jido_actors._loop.reactor import Loop
 from jido_actors._machine import Close, ItemSpans, Mark, Open, Post, Report, Span
 from jido_actors._pool.backend import Ended
@@ -34,7 +34,11 @@ class Audience:
     __slots__ = ("_progress_bytes", "_progress_count", "feed", "mailbox", "ref", "tracker")
 
     def __init__(
-        self, tracker: Tracker | None, mailbox: Mailbox | None = None, feed: Feed | None = None, ref: int = 0
+        self,
+        tracker: Tracker | None,
+        mailbox: ReplyMailbox | None = None,
+        feed: Feed | None = None,
+        ref: int = 0,
     ) -> None:
         self.tracker = tracker
         self.mailbox = mailbox

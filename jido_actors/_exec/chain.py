@@ -26,8 +26,8 @@ from jido_actors._machine import (
     Finish,
     Machine,
     Open,
+    SetTimer,
     Span,
-    Timer,
     timed_out,
 )
 from jido_actors.errors import ActionExecutionError, JidoError
@@ -79,7 +79,7 @@ class Chain(Machine):
     def on_cut(self, batch: Batch, kept: int) -> Sequence[Command]:
         return () if self._flow is None else self._through(self._flow.on_cut(batch, kept))
 
-    def on_timer(self, timer: Timer) -> Sequence[Command]:
+    def on_timer(self, timer: SetTimer) -> Sequence[Command]:
         assert self._flow is not None
         return self._through(self._flow.on_timer(timer))
 

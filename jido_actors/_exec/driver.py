@@ -32,7 +32,7 @@ from jido_actors._machine import (
     Kill,
     Listen,
     Machine,
-    Timer,
+    SetTimer,
     Withdraw,
     timed_out,
 )
@@ -69,7 +69,7 @@ class Driver:
     _deadline_alarm: Alarm | None = None
     _doomed: set[object] | None = None  # The jobs that a `Deadline` killed, until the machine hears of each.
     _spoiled: dict[object, JidoError] | None = None  # Jobs whose progress could not be passed on.
-    _timers: dict[Timer, Alarm] | None = None
+    _timers: dict[SetTimer, Alarm] | None = None
     _messages = 0  # How many are among the events. Under the lock.
     _size = 0  # Of the reply or progress that the machine was last given.
 
@@ -247,7 +247,7 @@ class Driver:
             event.done()
         return ()
 
-    def _hear_timer(self, timer: Timer) -> Sequence[Command]:
+    def _hear_timer(self, timer: SetTimer) -> Sequence[Command]:
         assert self._timers is not None
         del self._timers[timer]
         return self.machine.on_timer(timer)
@@ -273,7 +273,7 @@ class Driver:
             for job, call in self.placement.jobs.copy().items():
                 if call is command.batch:
                     self.placement.backends[call.supervisor].withdraw(job)
-        elif isinstance(command, Timer):
+        elif isinstance(command, SetTimer):
             ring = functools.partial(self.post, self._hear_timer, command)
             self._timers = self._timers or {}
             self._timers[command] = actor.loop.call_at(actor.loop.now() + command.seconds, ring)

@@ -93,7 +93,7 @@ class LoopWaker:
             callback(argument)
 
 
-class Mailbox:
+class ReplyMailbox:
     """`put` never blocks and never raises, so the reactor may call it."""
 
     __slots__ = ("put", "unread")

@@ -15,7 +15,7 @@ from jido_actors._exec.audience import NOBODY, Audience, Feed
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, PLAIN_TARGETS, Chain
 from jido_actors._exec.execution import ExecutionActor
 from jido_actors._exec.handle import Handle
-from jido_actors._exec.mailbox import Mailbox
+from jido_actors._exec.mailbox import ReplyMailbox
 from jido_actors._exec.owner import Owner, current_owner
 from jido_actors._machine import Command, Finish, Machine
 from jido_actors._pool import options
@@ -192,7 +192,7 @@ def launch(
     ref, owner = _next_ref(), current_owner()
     trace = new_trace(context)
     tracker = new_tracker(trace, True, None if feed is None else feed.put)
-    mailbox = None if reply_to is None else Mailbox(reply_to, owner.waker)
+    mailbox = None if reply_to is None else ReplyMailbox(reply_to, owner.waker)
     audience = NOBODY if tracker is None and mailbox is None else Audience(tracker, mailbox, feed, ref)
     execution = ExecutionActor(machine, chosen(supervisor), trace, audience)
     execution.owner = owner
@@ -222,7 +222,7 @@ def execution_of(
 ) -> ExecutionActor:
     """What `complete` runs, for a caller who lets another thread abort it."""
     trace = new_trace(context)
-    mailbox = None if reply_to is None else Mailbox(reply_to, current_owner().waker)
+    mailbox = None if reply_to is None else ReplyMailbox(reply_to, current_owner().waker)
     audience = Audience(new_tracker(trace, timed), mailbox, None, _next_ref())
     return ExecutionActor(machine, chosen(supervisor), trace, audience)
 

@@ -22,7 +22,7 @@ from jido_actors._exec.audience import Audience
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS
 from jido_actors._exec.execution import ExecutionActor
 from jido_actors._exec.run import checked_call, complete
-from jido_actors._machine import Answer, Batch, Call, Command, Finish, Machine, Timer
+from jido_actors._machine import Answer, Batch, Call, Command, Finish, Machine, SetTimer
 from jido_actors._pool.base import BaseSupervisor
 from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import InvalidExecutionError, JidoError
@@ -327,7 +327,7 @@ class _UntilPaused(Machine):
     def on_cut(self, batch: Batch, kept: int) -> Sequence[Command]:
         return self._or_pause(self._scheduler.on_cut(batch, kept))
 
-    def on_timer(self, timer: Timer) -> Sequence[Command]:
+    def on_timer(self, timer: SetTimer) -> Sequence[Command]:
         return self._or_pause(self._scheduler.on_timer(timer))
 
     def internal_error(self) -> type[JidoError]:

@@ -18,8 +18,8 @@ from jido_actors._pool.worker import Worker, Workplace, cause_of_death
 from jido_actors._process import deaths
 from jido_actors._process.deaths import Death
 from jido_actors._process.output import Output
-from jido_actors._process.process import HEAD_START, Limits, Process
-from jido_actors._process.spawner import Child, Spawner
+from jido_actors._process.process import HEAD_START, Process, ProcessLimits
+from jido_actors._process.spawner import ChildProcess, Spawner
 from jido_actors._process.states import BUSY, DEAD, DYING, IDLE, LENT, STARTING, ProcessState
 from jido_actors._wire import control
 from jido_actors._wire.ambient import Ambient
@@ -34,7 +34,7 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 5.0
 
 @dataclass(slots=True)
 class _Record:
-    child: Child
+    child: ChildProcess
     output: object  # Where it prints, as `Output.identity` gave it.
     asked_at: float
     id: str = field(default_factory=lambda: new_id(16))
@@ -245,10 +245,10 @@ class Fleet:
             self._on_milestone(end)
         self._on_milestone(end._replace(reason=reason, error=error, calls=worker.shipment.completed))
 
-    def spawn(self) -> tuple[Child, Process, object]:
+    def spawn(self) -> tuple[ChildProcess, Process, object]:
         """A process for a worker or an actor, and where it prints. Raises `OSError` or `JidoError`."""
         assert self.ambient is not None
-        limits = Limits(self._options.start_timeout, self._options.grace, self._may_linger)
+        limits = ProcessLimits(self._options.start_timeout, self._options.grace, self._may_linger)
         with self._output.opened() as (output, identity):
             if self._spawner is None:
                 settings = self._options.for_template(self.ambient.directory)

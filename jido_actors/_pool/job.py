@@ -70,7 +70,7 @@ class Parcel(NamedTuple):
     reports_start: bool
 
 
-class Place(Protocol):
+class Destination(Protocol):
     """A worker or a node that has been sent a job."""
 
     def kill(self, job: Job) -> None: ...
@@ -109,7 +109,7 @@ class Job:
         self.execution_id, self.trace_id = execution_id, trace_id  # For those records too.
         self.state = QUEUED
         self.order = 0  # Its place in line, above 0, once it has reached the reactor.
-        self.place: Place | None = None  # Set from when it is sent until it ends or is taken back.
+        self.place: Destination | None = None  # Set from when it is sent until it ends or is taken back.
         self.verdict: JidoError | None = None  # Set in KILLING. The first one stands.
         self.is_withdrawn = False
         self.tries = 0  # How many workers have died with it before they could start it.

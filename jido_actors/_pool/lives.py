@@ -28,7 +28,7 @@ class Milestone(NamedTuple):
 OnMilestone = Callable[[Milestone], object]
 
 
-class Lives:
+class WorkerLives:
     def __init__(self, supervisor: str) -> None:
         self._supervisor = supervisor
         self._announcer = Announcer()

@@ -9,7 +9,18 @@ from collections.abc import Callable, Sequence
 
 from jido_actors._loop.reactor import Loop
 from jido_actors._pool.backend import Ended, Started, no_longer_wanted, stopped
-from jido_actors._pool.job import END, ENDED, KILL, KILLING, QUEUED, SEND, TAKE_BACK, TRANSITIONS, Job, Place
+from jido_actors._pool.job import (
+    END,
+    ENDED,
+    KILL,
+    KILLING,
+    QUEUED,
+    SEND,
+    TAKE_BACK,
+    TRANSITIONS,
+    Destination,
+    Job,
+)
 from jido_actors.errors import ActionExecutionError, JidoError
 
 _MOST_TRIES = 5
@@ -94,7 +105,7 @@ class JobQueue:
         job.order = order
         self._live.add(job)
 
-    def sent(self, job: Job, place: Place, reports_start: bool) -> None:
+    def sent(self, job: Job, place: Destination, reports_start: bool) -> None:
         self.waiting.pop(job, None)
         job.state, job.place = TRANSITIONS[job.state, SEND], place
         if reports_start:

@@ -17,7 +17,7 @@ from jido_actors._loop.reactor import ErrorBoundary, reactor
 from jido_actors._machine import Batch, Call
 from jido_actors._pool.backend import Ended, JobListener, Patience, Request, overran
 from jido_actors._pool.job import Job, Parcel
-from jido_actors._pool.lives import Lives
+from jido_actors._pool.lives import WorkerLives
 from jido_actors._pool.options import Options
 from jido_actors._pool.queue import JobQueue
 from jido_actors._wire import pickled
@@ -45,7 +45,7 @@ class RemoteBackend:
         self.initializer = initializer
         self._decode: Decode = pickled.decode if options.pickles_results else decode
         self._loop = loop = ErrorBoundary(self._on_internal_error)
-        self._lives = Lives(options.name)
+        self._lives = WorkerLives(options.name)
         self._is_balance_due = False
         self.queue = queue = JobQueue(loop, options.max_queued, self._free_places, self._on_change)
         self.kill, self.disown, self.withdraw = queue.kill, queue.disown, queue.withdraw

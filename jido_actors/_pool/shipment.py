@@ -83,7 +83,7 @@ class Shipment:
         for parcel in parcels:
             if parcel.needs or parcel.ambient is not self._ambient:
                 self._prepare(parcel.ambient, parcel.needs, out)
-            body = marshal.dumps((parcel.message, size, parcel.deadline, parcel.limit))  # A `Dispatch`.
+            body = marshal.dumps((parcel.message, size, parcel.deadline, parcel.limit))  # A `CallBody`.
             out += frames.frame(frames.CALL, number, body, parcel.blobs, hint)
             number += size
         self._unused = number

@@ -12,7 +12,7 @@ from jido_actors._pool.worker import Workplace
 from jido_actors._process.deaths import Death
 from jido_actors._process.output import Output
 from jido_actors._process.process import Process
-from jido_actors._process.spawner import Child
+from jido_actors._process.spawner import ChildProcess
 from jido_actors._process.states import IDLE, STARTING
 from jido_actors._wire import control, frames
 from jido_actors._wire.ambient import Ambient
@@ -24,14 +24,14 @@ from jido_actors.errors import JidoError
 class Blank(NamedTuple):
     """A process that has been sent its set-up, and no call. It is starting, or idle."""
 
-    child: Child
+    child: ChildProcess
     process: Process
     shipment: Shipment
     output: object  # Where it prints, as `Output.identity` gave it.
 
 
 class Standby:
-    """It lives on the reactor, and is the `Listener` of the process that it keeps.
+    """It lives on the reactor, and is the `ProcessListener` of the process that it keeps.
 
     It keeps none for a program that starts just one actor, and none where there is an initializer, which may
     take much memory or have effects. It lets one go after the `idle_timeout` of a worker.
@@ -96,7 +96,7 @@ class Standby:
         if self._shared.options.memory_limit:  # It measures a busy process often.
             kept.child.spawner.tell([control.BUSY, kept.child.id, is_busy])
 
-    # As a `Listener`.
+    # As a `ProcessListener`.
 
     def on_ready(self) -> None:
         assert self._kept is not None

@@ -118,7 +118,7 @@ class Worker:
         if not self.jobs:
             self.process.retire()
 
-    # As a job's `Place`.
+    # As a job's `Destination`.
 
     def kill(self, job: Job) -> None:
         """A kill lands only on the last input that the worker has taken. Earlier ones are answered."""
@@ -133,7 +133,7 @@ class Worker:
     def withdraw(self, job: Job) -> None:
         self._settle(self._take_tickets())
 
-    # As its process's `Listener`.
+    # As its process's `ProcessListener`.
 
     def on_slow_start(self) -> None:
         self._listener.on_slow_start()

@@ -31,7 +31,7 @@ _GOODBYE = 1.0  # How long a retired process has for its `atexit` functions.
 _PROD, _PATIENCE, _LONGEST_DEATH = 0.05, 1.0, 10.0
 
 
-class Limits(NamedTuple):
+class ProcessLimits(NamedTuple):
     start_timeout: float | None
     grace: float
     may_linger: bool = False  # Whether it has as long as it needs to exit, once it is retired.
@@ -55,7 +55,7 @@ class Control(Protocol):
         """No report of its end is wanted any more."""
 
 
-class Listener(Protocol):
+class ProcessListener(Protocol):
     def on_slow_start(self) -> None: ...
     def on_ready(self) -> None: ...
 
@@ -70,14 +70,14 @@ class Listener(Protocol):
 
 
 class Process:
-    def __init__(self, loop: Loop, connection: Connection, control: Control, limits: Limits) -> None:
+    def __init__(self, loop: Loop, connection: Connection, control: Control, limits: ProcessLimits) -> None:
         self.state = STARTING
         self.connection = connection
         self.control = control
         self.credits = Credits(loop, connection.give_credits)
         self._loop = loop
         self._limits = limits
-        self.listener: Listener | None = None  # Its owner sets it. None again once it is dead.
+        self.listener: ProcessListener | None = None  # Its owner sets it. None again once it is dead.
         self._has_greeted = False
         self._was_ready = False
         self._is_killed = self._is_retired = False

@@ -21,7 +21,7 @@ from jido_actors._platform import processes
 from jido_actors._platform.descriptors import keep_room_above
 from jido_actors._process import boot, deaths
 from jido_actors._process.connection import Connection
-from jido_actors._process.process import Limits, Process
+from jido_actors._process.process import Process, ProcessLimits
 from jido_actors._wire import control
 
 _NEEDED_TO_START = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONUSERBASE")
@@ -35,7 +35,7 @@ _CROWD = 128
 Role = Literal["worker"]
 
 
-class Child:
+class ChildProcess:
     """One process of a spawner's, as a `process.Control`."""
 
     def __init__(self, spawner: Spawner, id: int) -> None:
@@ -98,7 +98,7 @@ class Spawner:
         self._loop = loop
         self._max_message_size = settings.max_message_size
         self._on_spent = on_spent
-        self._children: dict[int, tuple[Child, Process]] = {}
+        self._children: dict[int, tuple[ChildProcess, Process]] = {}
         self._ids = itertools.count()
         self._is_retired = False
         self._last_exit = self._last_prod = -math.inf
@@ -123,9 +123,9 @@ class Spawner:
         self._start_alarm = loop.call_at(loop.now() + START_SECONDS, self._kill_if_silent)
         loop.watch(self._control.fileno(), EVENT_READ, self._on_readable)
 
-    def spawn(self, role: Role, output: list[int], limits: Limits) -> tuple[Child, Process]:
+    def spawn(self, role: Role, output: list[int], limits: ProcessLimits) -> tuple[ChildProcess, Process]:
         """A process that is starting. Give it a listener at once. Raises `OSError`."""
-        connection, child = Connection(self._max_message_size), Child(self, next(self._ids))
+        connection, child = Connection(self._max_message_size), ChildProcess(self, next(self._ids))
         keep_room_above(connection.fileno)
         try:
             message = [control.SPAWN, child.id, role, control.for_templates]

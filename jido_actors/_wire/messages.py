@@ -23,7 +23,7 @@ class CallMessage(NamedTuple):
     is_function: bool = False  # Whether it is an Executor's, and no Action.
 
 
-class Dispatch(NamedTuple):
+class CallBody(NamedTuple):
     """The body of a CALL frame."""
 
     call: bytes  # A `CallMessage`, by `marshal`.

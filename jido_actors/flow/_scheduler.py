@@ -24,8 +24,8 @@ from jido_actors._machine import (
     ItemSpans,
     Machine,
     Open,
+    SetTimer,
     Span,
-    Timer,
     Withdraw,
 )
 from jido_actors.errors import FlowExecutionError, FlowInternalError, FlowTimeoutError, JidoError
@@ -127,7 +127,7 @@ class Scheduler(Machine):
             batch.key[0].on_cut(self, batch, kept)
         return self.advance()
 
-    def on_timer(self, timer: Timer) -> Sequence[Command]:
+    def on_timer(self, timer: SetTimer) -> Sequence[Command]:
         self._is_yielding = False
         return self.advance()
 
@@ -253,7 +253,7 @@ class Scheduler(Machine):
             allowance -= 1
             if not allowance and self.outcome is None:
                 self._is_yielding = True
-                self._commands.append(Timer(0))
+                self._commands.append(SetTimer(0))
         if self.failures and not self.running and self.outcome is None:
             self.finish(Err(_combined(list(self.failures.values()))))
         commands, self._commands = self._commands, []

@@ -15,7 +15,7 @@ from typing import Self
 from jido_actors._exec.owner import current_owner
 from jido_actors._loop.interrupts import Bell, rest, synchronized
 from jido_actors.errors import ConfigurationError
-from jido_actors.workflow._engine.progress import Progress, topic_of
+from jido_actors.workflow._engine.progress import NodeProgress, topic_of
 from jido_actors.workflow._events import NOWHERE, Item, Places, Reached, RunReading
 from jido_actors.workflow._results import RunEvent
 from jido_actors.workflow._runs.questions import fingerprint
@@ -37,7 +37,7 @@ class Follower:
         self._saver, self._graph, self._run_id = saver, graph, run_id
         self._mark, self._places = _parsed(after, run_id)  # Items up to those places have been given.
         self._events: deque[RunEvent] = deque()
-        self._progress: deque[Progress] = deque(maxlen=MOST_UNREAD_PROGRESS)
+        self._progress: deque[NodeProgress] = deque(maxlen=MOST_UNREAD_PROGRESS)
         self._wakers: set[Callable[[], object]] = set()  # Of those that wait. The set locks itself.
         self._lock = threading.RLock()  # A cancelled `async for` may leave a read going on its thread.
         self._reading = RunReading(saver, run_id, self._places)
@@ -88,7 +88,7 @@ class Follower:
             self._wakers.add(wake)
             yield
 
-    def _hear(self, progress: Progress) -> None:
+    def _hear(self, progress: NodeProgress) -> None:
         self._progress.append(progress)
         for wake in self._wakers.copy():
             wake()
@@ -132,7 +132,7 @@ class Follower:
             raise ConfigurationError(f"after is a cursor of another run than {self._run_id}")
         self._mark = mark
 
-    def _pass_on_progress(self, is_due: Callable[[Progress], bool]) -> None:
+    def _pass_on_progress(self, is_due: Callable[[NodeProgress], bool]) -> None:
         unread, nonce = self._progress, self._reading.run.nonce
         while unread and (unread[0].nonce != nonce or is_due(unread[0])):
             progress = unread.popleft()
@@ -145,7 +145,7 @@ class Follower:
         return "~".join(f"{name}-{seq}-{index}" for name, (seq, index) in places)
 
 
-def _came_by(reached: Reached, progress: Progress) -> bool:
+def _came_by(reached: Reached, progress: NodeProgress) -> bool:
     return progress.source == reached.run_id and progress.records <= reached.records
 
 

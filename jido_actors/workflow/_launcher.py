@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jido_actors._exec.audience import Feed
-from jido_actors._exec.mailbox import Mailbox
+from jido_actors._exec.mailbox import ReplyMailbox
 from jido_actors._exec.owner import current_owner
 from jido_actors._exec.run import complete, launch
 from jido_actors._machine import Machine
@@ -127,7 +127,7 @@ class Launcher:
 
 def _check_reply_to(call: WorkflowCall) -> None:
     if call.reply_to is not None:
-        Mailbox(call.reply_to, current_owner().waker)
+        ReplyMailbox(call.reply_to, current_owner().waker)
 
 
 def _is_on_a_loop() -> bool:

@@ -21,7 +21,7 @@ from jido_actors.workflow._graph.spec import CompileOptions, GraphSpec, Nestable
 from jido_actors.workflow._launcher import Launcher, WorkflowCall
 from jido_actors.workflow._results import RunResult
 from jido_actors.workflow._runs.history import Checkpoint, latest_checkpoint
-from jido_actors.workflow._runs.stored import DEFAULT_QUEUE, Placement
+from jido_actors.workflow._runs.stored import DEFAULT_QUEUE, RunPlacement
 from jido_actors.workflow._stream import RunHandle, Stream
 from jido_actors.workflow.savers._coordinator import Coordinator
 from jido_actors.workflow.savers.base import Saver, checked_labels, checked_queue, checked_run_id, is_seconds
@@ -295,7 +295,7 @@ class Workflow(Nestable):
         store, run_id = Coordinator(self.saver, "enqueue"), _new(run_id)
         if not (is_seconds(delay) and delay < math.inf):
             raise refusal("delay", delay, "a number of seconds, 0 or more")
-        placement = Placement(checked_queue(queue), checked_labels(labels))
+        placement = RunPlacement(checked_queue(queue), checked_labels(labels))
         write = self._launcher.opener(run_id).queued(state, placement, store.now() + delay if delay else None)
         store.enqueue(run_id, write)
         return run_id

@@ -28,9 +28,9 @@ def break_once(monkeypatch, caplog):
     [
         (mailbox.Mailbox, "dispatch", "send"),
         (mailbox.Mailbox, "answer", "answer"),
-        (post.Post, "_settle", "answer"),
+        (post.PostOffice, "_settle", "answer"),
         (lives.Lives, "kill", "kill"),
-        (post.Post, "end_life", "kill"),
+        (post.PostOffice, "end_life", "kill"),
         (cell.Cell, "on_ended", "kill"),
         (supervision.Supervision, "on_ended", "kill"),
     ],
@@ -65,7 +65,7 @@ def test_everybody_is_told_and_the_tree_is_gone(break_once, gate, cls, name, ste
     break_once.check()
 
 
-@pytest.mark.parametrize(("cls", "name"), [(lives.Lives, "start"), (branch.Branch, "on_started")])
+@pytest.mark.parametrize(("cls", "name"), [(lives.Lives, "start"), (branch.TreeBranch, "on_started")])
 def test_a_start_raises(break_once, cls, name):
     break_once(cls, name)
     assert refusal(jido.Child(Keeper, name="a").start)[0] == "internal"
@@ -75,7 +75,7 @@ def test_a_start_raises(break_once, cls, name):
 
 def test_a_stop_ends_though_the_error_comes_after_the_last_child_has_left(break_once):
     tree = jido.Tree([jido.Child(Keeper)]).start()
-    break_once(branch.Branch, "_on_down")
+    break_once(branch.TreeBranch, "_on_down")
     tree.stop()
     assert refusal(tree.wait, PATIENCE)[0] == "internal"
     break_once.check()

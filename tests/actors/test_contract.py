@@ -13,7 +13,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors import flow, workflow
-from jido_actors._actors.post import Post
+from jido_actors._actors.post import PostOffice
 from jido_actors._loop.reactor import reactor
 from jido_actors.errors import ActionTimeoutError, ActorError, ConfigurationError, InvalidInputError
 from tests.actors.cast import AsyncKeeper, Inbox, Keeper, Relay, inside, monitored, refusal
@@ -81,8 +81,8 @@ def test_a_full_queue_refuses_tell_and_ask(cls, gate):
 
 
 def test_letters_that_are_counted_twice_as_they_move_do_not_fill_the_queue(monkeypatch):
-    ref, real = jido.Child(Keeper, max_queued=2).start(), Post.count
-    monkeypatch.setattr(Post, "count", lambda post: real(post) + (0 if reactor.is_current() else 2))
+    ref, real = jido.Child(Keeper, max_queued=2).start(), PostOffice.count
+    monkeypatch.setattr(PostOffice, "count", lambda post: real(post) + (0 if reactor.is_current() else 2))
     assert ref.ask(1) == 1
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import jido_actors as jido
 from jido_actors._actors import deadlocks
-from jido_actors._actors.gateway import Gateway
-from jido_actors._actors.post import Post
+from jido_actors._actors.gateway import ActorGateway
+from jido_actors._actors.post import PostOffice
 from jido_actors._loop.reactor import reactor
 from tests.actors.cast import AsyncKeeper, Keeper, Relay, inside, refusal
 from tests.support import PATIENCE, eventually, pause
@@ -97,11 +97,11 @@ def test_a_wait_that_has_its_answer_closes_no_cycle_however_late_that_is_read(ga
             pause(self.seen[0], "asker")
             self.seen.append(other.ask("back"))
 
-    report, first, second = Post._report_failure, Asker.start(), Asker.start(gate.path)
-    monkeypatch.setattr(Post, "_report_failure", report_late)
+    report, first, second = PostOffice._report_failure, Asker.start(), Asker.start(gate.path)
+    monkeypatch.setattr(PostOffice, "_report_failure", report_late)
     future = first.ask(("ask_twice", second), block=False)
     visitors = gate.arrivals(2)
-    monkeypatch.setattr(Post, "_report_failure", report)
+    monkeypatch.setattr(PostOffice, "_report_failure", report)
     visitors["asker"].release()
     let_it_be_reviewed()
     visitors["reader"].release()
@@ -155,7 +155,7 @@ def test_a_task_of_its_own_may_await_the_actor_and_on_start_may_not():
 @pytest.fixture
 def late_news(monkeypatch):
     """From its first `unblock` on, a process's requests are held up, until the result is called."""
-    held, serve = {}, Gateway.on_request
+    held, serve = {}, ActorGateway.on_request
 
     def on_request(gateway, frame):
         if gateway in held or b"unblock" in frame.payload:
@@ -164,12 +164,12 @@ def late_news(monkeypatch):
             serve(gateway, frame)
 
     def let_through():
-        Gateway.on_request = serve
+        ActorGateway.on_request = serve
         for gateway, frames in held.items():
             for frame in frames:
                 serve(gateway, frame)
 
-    monkeypatch.setattr(Gateway, "on_request", on_request)
+    monkeypatch.setattr(ActorGateway, "on_request", on_request)
     return lambda: reactor.call_soon(let_through)
 
 

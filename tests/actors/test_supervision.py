@@ -5,7 +5,17 @@ import random
 import pytest
 
 from jido_actors._actors import supervision
-from jido_actors._actors.supervision import Dispose, End, Ended, Keep, Outcome, Start, Stop, Supervision, Wake
+from jido_actors._actors.supervision import (
+    ChildEnded,
+    Dispose,
+    End,
+    Keep,
+    Outcome,
+    StartChild,
+    StopChild,
+    Supervision,
+    Wake,
+)
 
 STRATEGIES = ["one_for_one", "one_for_all", "rest_for_one"]
 RESTARTS = ["permanent", "transient", "temporary"]
@@ -25,12 +35,12 @@ class World:
         for command in commands:
             assert getattr(command, "key", None) not in self.gone
             match command:
-                case Start(key):
+                case StartChild(key):
                     assert key not in self.alive and self.outcome is None
                     self.alive.add(key)
                     self.story.append(f"+{key}")
                     self.due.append(("started", key))
-                case Stop(key):
+                case StopChild(key):
                     assert key in self.alive and not any(what == "stopped" for what, _ in self.due)
                     self.story.append(f"-{key}")
                     self.due.append(("stopped", key))
@@ -41,7 +51,7 @@ class World:
                     self.gone.add(key)
                 case Wake(when):
                     self.due.append(("wake", when))
-                case Ended(outcome):
+                case ChildEnded(outcome):
                     assert not self.alive and self.outcome is None
                     self.outcome = outcome
                     self.act(self.machine.dispose())

@@ -5,8 +5,8 @@ import errno
 import gc
 import os
 
-from jido_actors._child.connection import Connection
-from jido_actors._child.worker import Worker
+from jido_actors._child.connection import HostConnection
+from jido_actors._child.worker import WorkerMain
 from jido_actors._wire import frames
 from jido_actors._wire.codec import encode
 
@@ -28,9 +28,9 @@ def system_call(number, *arguments):
     return result
 
 
-def connection() -> Connection:
+def connection() -> HostConnection:
     """This worker's socket, as a faulty Action might come upon it."""
-    return next(each for each in gc.get_objects() if isinstance(each, Worker))._connection
+    return next(each for each in gc.get_objects() if isinstance(each, WorkerMain))._connection
 
 
 def write_raw(data):

@@ -6,7 +6,7 @@ from collections import deque
 from jido_actors._action.action import Action, Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.results import Continue, Err, Ok
-from jido_actors._machine import Answer, Batch, Call, Close, Finish, Open, Timer, Withdraw
+from jido_actors._machine import Answer, Batch, Call, Close, Finish, Open, SetTimer, Withdraw
 from jido_actors.flow._scheduler import Scheduler
 
 as_action = functools.cache(Action)
@@ -34,7 +34,7 @@ class Driver:
         pending = deque(commands)
         while pending:
             command = pending.popleft()
-            if isinstance(command, Timer):
+            if isinstance(command, SetTimer):
                 pending += self.scheduler.on_timer(command)
                 continue
             assert not self.results, f"{command} came after the end"

@@ -180,10 +180,10 @@ def test_a_wait_for_a_silent_server_can_be_ended(postgres_server, postgres_store
 def test_a_watcher_hears_by_listening_and_listens_again_after_a_cut(
     postgres_server, postgres_dsn, postgres_store, saver, monkeypatch
 ):
-    from jido_actors.workflow.savers._pg_listener import Listener
+    from jido_actors.workflow.savers._pg_listener import NotifyListener
 
     monkeypatch.setattr(_watching, "PATROL", 2 * PATIENCE)
-    monkeypatch.setattr(Listener, "may_have_changed", lambda self: False)
+    monkeypatch.setattr(NotifyListener, "may_have_changed", lambda self: False)
     heard = queue.SimpleQueue()
     writers = [Writer(saver, run_id) for run_id in "ab"]
     with postgres_store() as other:

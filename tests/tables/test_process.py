@@ -3,7 +3,7 @@ from selectors import EVENT_READ
 
 import pytest
 
-from jido_actors._process.process import SLOW_START, Limits, Process
+from jido_actors._process.process import SLOW_START, Process, ProcessLimits
 from jido_actors._process.states import BUSY, DEAD, DYING, IDLE, LENT, STARTING, UNWINDING
 from jido_actors._wire import frames
 from jido_actors._wire.errors import encode_error
@@ -22,7 +22,7 @@ class World:
     def __init__(self, loop, start_timeout=120.0, grace=0.0):
         self.loop, self.calls, self.frames, self.deaths, self.unread = loop, [], [], [], []
         self.is_in_reach, self.is_over = True, False
-        self.process = Process(loop, self, self, Limits(start_timeout, grace))
+        self.process = Process(loop, self, self, ProcessLimits(start_timeout, grace))
         self.process.listener = self
 
     def __getattr__(self, name):

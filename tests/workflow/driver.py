@@ -9,7 +9,7 @@ from jido_actors._action.isolation import isolate
 from jido_actors._action.results import Err
 from jido_actors._call.outcomes import decode_outcome, encode_outcome
 from jido_actors._call.perform import perform
-from jido_actors._machine import Answer, Call, Deadline, Finish, Post, Timer
+from jido_actors._machine import Answer, Call, Deadline, Finish, Post, SetTimer
 from jido_actors.errors import ActionTimeoutError
 from jido_actors.workflow import END, START, Graph, MemorySaver
 from jido_actors.workflow.savers import Claim
@@ -107,7 +107,7 @@ class Driver:
                 case Call():
                     self.calls.append((command, None))
                     self.most_at_once = max(self.most_at_once, len(self.calls))
-                case Timer(seconds):
+                case SetTimer(seconds):
                     self.alarms[command] = self.now + seconds
                     self.waits += [seconds] if seconds else []
                 case Deadline(seconds):
@@ -126,7 +126,7 @@ class Driver:
             self.fuse.point()
             return [] if answer is None else machine.on_result(answer)
         self.now = self.alarms.pop(due)
-        if isinstance(due, Timer):
+        if isinstance(due, SetTimer):
             return machine.on_timer(due)
         if isinstance(due, Call):
             self.stuck.remove(due)

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from jido_actors.workflow._runner.dispatcher import PATIENCE, Dispatcher, State
-from jido_actors.workflow.savers._coordinator import Lane
+from jido_actors.workflow.savers._coordinator import QueueLane
 
 
 @pytest.fixture
@@ -82,11 +82,11 @@ def test_a_run_that_does_not_open_is_tried_ever_more_seldom_and_then_forgotten(d
 
 
 def test_only_a_lane_that_stands_still_is_stuck(dispatcher):
-    still = Lane("default", "old", "1", 0.0)
+    still = QueueLane("default", "old", "1", 0.0)
     said = {
         now: stuck
         for now in range(12)
-        if (stuck := dispatcher.stuck_among([still, still, Lane("default", "served", "1", now)], now))
+        if (stuck := dispatcher.stuck_among([still, still, QueueLane("default", "served", "1", now)], now))
     }
     assert said == {PATIENCE: [still], 3 * PATIENCE: [still]}
 

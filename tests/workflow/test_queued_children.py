@@ -17,7 +17,7 @@ from jido_actors.workflow._engine.opener import RunOpener
 from jido_actors.workflow._engine.parent_walker import ParentWalker
 from jido_actors.workflow._runner import dispatcher
 from jido_actors.workflow._runner.catalog import Catalog
-from jido_actors.workflow._runner.job import Job
+from jido_actors.workflow._runner.job import RunJob
 from jido_actors.workflow._runs import journal
 from jido_actors.workflow.savers._coordinator import Coordinator, Offer
 from jido_actors.workflow.savers._sql import families
@@ -245,7 +245,7 @@ def test_a_signal_serves_a_parent_or_its_child_and_never_both(saver, here, monke
     saver.signal("run", "go", "once")
     catalog = Catalog([parent])
     jobs = {
-        each.stored.summary.graph: Job(each, catalog.launchers_for(each.stored), catalog.store, None)
+        each.stored.summary.graph: RunJob(each, catalog.launchers_for(each.stored), catalog.store, None)
         for each in catalog.store.take(Offer({"default": 2}, catalog.can_run)).taken
     }
 
@@ -390,7 +390,7 @@ def test_a_wake_of_a_wide_parent_costs_what_its_news_does(saver, here, monkeypat
 
     def work():
         while taken := catalog.store.take(Offer({"default": 1}, catalog.can_run)).taken:
-            Job(taken[0], catalog.launchers_for(taken[0].stored), catalog.store, None).work(False)
+            RunJob(taken[0], catalog.launchers_for(taken[0].stored), catalog.store, None).work(False)
 
     work()
     for child in saver.runs("paused", graph="child"):

@@ -15,7 +15,7 @@ from jido_actors.errors import ActionExecutionError, ConfigurationError, NoCheck
 from jido_actors.workflow import START, Pending, Saver
 from jido_actors.workflow._runs.journal import Journal, restore
 from jido_actors.workflow._runs.run import Run
-from jido_actors.workflow._runs.stored import Placement
+from jido_actors.workflow._runs.stored import RunPlacement
 from jido_actors.workflow.savers import Write
 from jido_actors.workflow.savers._coordinator import Coordinator
 from tests.workflow.processes import await_word, hear, process, tell
@@ -29,7 +29,7 @@ class Writer:
         self.journal = Journal(self.run, clock=clock)
         self.note("start", identity=("orders", 1, "shape", "nonce"), set=state or {})
         write = self.journal.take("running")
-        write.placement = Placement(**placement)
+        write.placement = RunPlacement(**placement)
         self.claim = saver.create(run_id, write)
 
     @classmethod
@@ -80,7 +80,7 @@ def queued(run_id, graph="orders", version=1, wake_at=None, **placement):
     journal.apply("start", journal.run.root, {"identity": (graph, version, "shape", "nonce"), "set": {}})
     write = journal.take("queued")
     write.summary = dataclasses.replace(write.summary, wake_at=wake_at)
-    write.placement = Placement(**placement)
+    write.placement = RunPlacement(**placement)
     return write
 
 

@@ -16,7 +16,7 @@ import struct
 from collections.abc import Sequence
 from time import monotonic
 
-from jido_actors._child.loop import Loop, is_ready
+from jido_actors._child.loop import PollLoop, is_ready
 from jido_actors._child.sweep import worker_processes
 from jido_actors._platform import procfs
 from jido_actors._platform.libc import checked, libc
@@ -51,7 +51,7 @@ _NAMES = {syscalls.number_of(name): name for name in _REFERRED}
 class Broker:
     """Serves one worker and its descendants."""
 
-    def __init__(self, listener: int, reaper: int, writable: Sequence[str], loop: Loop) -> None:
+    def __init__(self, listener: int, reaper: int, writable: Sequence[str], loop: PollLoop) -> None:
         self._listener = listener
         self._reaper = reaper
         self._writable = writable

@@ -13,7 +13,7 @@ import stat
 from collections.abc import Callable, Iterator
 from time import monotonic
 
-from jido_actors._child.loop import Loop
+from jido_actors._child.loop import PollLoop
 from jido_actors._child.sweep import worker_processes
 
 _PAUSE = 0.1
@@ -23,7 +23,9 @@ _GONE = (FileNotFoundError, NotADirectoryError, ProcessLookupError)
 
 
 class DiskMeter:
-    def __init__(self, folder: str, reaper: int, limit: int, loop: Loop, kill: Callable[[], object]) -> None:
+    def __init__(
+        self, folder: str, reaper: int, limit: int, loop: PollLoop, kill: Callable[[], object]
+    ) -> None:
         self._folder = folder
         self._reaper = reaper
         self._limit = limit

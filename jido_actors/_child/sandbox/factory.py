@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 
 from jido_actors._child import scratch
-from jido_actors._child.loop import Loop
+from jido_actors._child.loop import PollLoop
 from jido_actors._child.sandbox.broker import Broker
 from jido_actors._child.sandbox.disk import DiskMeter
 from jido_actors._child.sandbox.relay import Relay
@@ -26,7 +26,7 @@ _REMOVAL_PATIENCE = 0.25  # After this, a call ends although its files are still
 class SandboxFactory:
     """What all the sandboxes of one template have in common."""
 
-    def __init__(self, settings: SandboxSettings, root: str, loop: Loop) -> None:
+    def __init__(self, settings: SandboxSettings, root: str, loop: PollLoop) -> None:
         """Takes the template's own privileges away. Raises `OSError` if the kernel cannot enforce all."""
         self.abi = kernel.landlock_abi()
         self.loop = loop

@@ -6,7 +6,7 @@ import contextlib
 import os
 import select
 
-from jido_actors._child.loop import Loop, is_ready
+from jido_actors._child.loop import PollLoop, is_ready
 
 _PIECES_A_TURN = 16  # A pipe's usual capacity.
 
@@ -14,7 +14,7 @@ _PIECES_A_TURN = 16  # A pipe's usual capacity.
 class Relay:
     """While the sink is not ready, the pipe fills and the worker waits, as it would on the sink itself."""
 
-    def __init__(self, sink: int, loop: Loop, undo: contextlib.ExitStack) -> None:
+    def __init__(self, sink: int, loop: PollLoop, undo: contextlib.ExitStack) -> None:
         self._loop = loop
         self._is_closed = False
         self._sink = os.dup(sink)

@@ -18,7 +18,7 @@ from jido_actors.integrations.ray import _messages as messages
 from jido_actors.integrations.ray._messages import Message
 from jido_actors.integrations.ray._parcels import ParcelWriter
 from jido_actors.integrations.ray._printing import Printer
-from jido_actors.integrations.ray._session import Actor, NodeInfo
+from jido_actors.integrations.ray._session import NodeActor, NodeInfo
 
 
 class NodeSettings(NamedTuple):
@@ -30,15 +30,15 @@ class NodeSettings(NamedTuple):
     printer: Printer  # This stays on the driver.
 
 
-class Listener(Protocol):
+class ChannelListener(Protocol):
     """Its methods are called on the reactor."""
 
     def on_news(self, stats: tuple[int, ...], news: list[Message]) -> None: ...
     def on_broken(self, failure: Exception) -> None: ...
 
 
-class Channel:
-    def __init__(self, loop: Loop, node: NodeInfo, settings: NodeSettings, listener: Listener) -> None:
+class NodeChannel:
+    def __init__(self, loop: Loop, node: NodeInfo, settings: NodeSettings, listener: ChannelListener) -> None:
         self._loop = loop
         self._node = node
         self._settings = settings
@@ -76,7 +76,7 @@ class Channel:
         with self._reporting(), contextlib.ExitStack() as ending:
             ending.callback(self.gone.set)
             plain = None if initializer is None else self._writer.write_initializer(initializer)
-            actor = Actor(self._node, (options, plain, routes), self._is_cut)
+            actor = NodeActor(self._node, (options, plain, routes), self._is_cut)
             self._actor = actor  # So that a fork, which drops this thread's frames, does not free it.
             ending.callback(actor.kill)
             receiver = threading.Thread(
@@ -86,7 +86,7 @@ class Channel:
             self._repeat(self._send, actor)
             receiver.join()
 
-    def _repeat(self, step: Callable[[Actor], None], actor: Actor) -> None:
+    def _repeat(self, step: Callable[[NodeActor], None], actor: NodeActor) -> None:
         with self._reporting():
             while not self._is_cut.is_set():
                 step(actor)
@@ -99,7 +99,7 @@ class Channel:
         except Exception as failure:
             self._loop.call_soon(self._listener.on_broken, failure)
 
-    def _send(self, actor: Actor) -> None:
+    def _send(self, actor: NodeActor) -> None:
         batch = tuple(filter(None, map(self._filled_in, messages.take_all(self._outbox))))
         if batch and not self._is_cut.is_set():
             actor.call("deliver", batch)
@@ -112,11 +112,11 @@ class Channel:
         parcel = self.unsent.pop(message[1], None)
         return None if parcel is None else (*message, self._writer.write(parcel))
 
-    def _receive(self, actor: Actor) -> None:
+    def _receive(self, actor: NodeActor) -> None:
         stats, news = actor.call("collect")
         printed = [message for message in news if message[0] == messages.PRINTED]
-        for _, stream, data, debt in printed:
-            self._printer.put(stream, data, functools.partial(self.post, messages.REPAY, debt))
+        for _, stream, data, ack_id in printed:
+            self._printer.put(stream, data, functools.partial(self.post, messages.ACK, ack_id))
         if 0 < len(printed) < len(news):
             self._printer.flush()
         self._loop.call_soon(self._listener.on_news, stats, news)

@@ -26,10 +26,12 @@ _MEASURE_SECONDS = 1.0
 
 
 class Hosting:
-    """It lives on the reactor. `tell` sends to the driver, and `owe` gives a debt that the driver repays."""
+    """It lives on the reactor. `tell` sends to the driver, and `expect_ack` gives the id for its ACK."""
 
-    def __init__(self, pool: Pool, tell: Callable[[Message], object], owe: Callable[[Done], int]) -> None:
-        self.place, self.tell, self.owe = ProcessPlace(pool), tell, owe
+    def __init__(
+        self, pool: Pool, tell: Callable[[Message], object], expect_ack: Callable[[Done], int]
+    ) -> None:
+        self.place, self.tell, self.expect_ack = ProcessPlace(pool), tell, expect_ack
         self.lives: dict[int, _HostedLife] = {}
         self.relays: dict[int, _Relay] = {}
         self._relay_numbers = itertools.count()
@@ -90,8 +92,8 @@ class _HostedLife:
         elif not self._is_measure_due:
             self._is_measure_due = True
             reactor.call_at(reactor.now() + _MEASURE_SECONDS, self._measure)
-        debt = self._hosting.owe(done) if frame.kind == frames.PROGRESS else None
-        self._hosting.tell((messages.LIFE, self._number, messages.FRAME, plain_frame(frame), debt))
+        ack_id = self._hosting.expect_ack(done) if frame.kind == frames.PROGRESS else None
+        self._hosting.tell((messages.LIFE, self._number, messages.FRAME, plain_frame(frame), ack_id))
 
     def on_lull(self) -> None:
         pass
@@ -141,8 +143,8 @@ class _Relay:
             raise FrameError(self.offence)
         cost = frame.size + frames.OVERHEAD
         self._on_their_way += cost
-        debt = self._hosting.owe(functools.partial(self._on_arrived, cost))
-        self._hosting.tell((messages.REQUEST, self._number, self._life, plain_frame(frame), debt))
+        ack_id = self._hosting.expect_ack(functools.partial(self._on_arrived, cost))
+        self._hosting.tell((messages.REQUEST, self._number, self._life, plain_frame(frame), ack_id))
 
     def close(self) -> None:
         del self._hosting.relays[self._number]

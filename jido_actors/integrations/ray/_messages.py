@@ -14,7 +14,7 @@ from jido_actors._wire.frames import Blob, Frame
 RUN: Final = "run"  # number, parcel
 KILL: Final = "kill"  # number, whether it has timed out
 WITHDRAW: Final = "withdraw"  # number
-REPAY: Final = "repay"  # debt
+ACK: Final = "ack"  # ack_id
 CLOSE: Final = "close"
 LAUNCH: Final = "launch"  # an actor's life, parcel, concurrency
 LETTERS: Final = "letters"  # life, rows
@@ -22,20 +22,20 @@ REST: Final = "rest"  # life
 END_LIFE: Final = "end life"  # life, whether its stack is wanted
 REPLY: Final = "reply"  # relay, bytes to write
 OFFENCE: Final = "offence"  # relay, what its process did wrong
-# From a node. A debt is repaid once its message is passed on, and a worker with many debts is made to wait.
+# From a node. One with an `ack_id` gets an ACK once it is passed on. A worker that is far ahead waits.
 STARTED: Final = "started"  # number
 CUT: Final = "cut"  # number, how many inputs of the batch may still have started
-PROGRESS: Final = "progress"  # number, payload, debt
-LOG: Final = "log"  # payload, debt, and the number of the job that logged it, or None
+PROGRESS: Final = "progress"  # number, payload, ack_id
+LOG: Final = "log"  # payload, ack_id, and the number of the job that logged it, or None
 WORKER: Final = "worker"  # the fields of a `Milestone`, with its error as bytes
-PRINTED: Final = "printed"  # 0 for stdout or 1 for stderr, bytes, debt
+PRINTED: Final = "printed"  # 0 for stdout or 1 for stderr, bytes, ack_id
 ENDED: Final = "ended"  # number, and the fields of an `Ending`
 CLOSED: Final = "closed"
 UNFIT: Final = "unfit"  # why it cannot enforce the options; in place of the greeting
-REQUEST: Final = "request"  # relay, its life if it is an actor's, frame, debt
+REQUEST: Final = "request"  # relay, its life if it is an actor's, frame, ack_id
 HUNG_UP: Final = "hung up"  # relay
 LIFE: Final = "life"  # life, and one of these three:
-FRAME: Final = "frame"  # frame, debt or None
+FRAME: Final = "frame"  # frame, ack_id or None
 SIZE: Final = "size"  # pid, memory
 OVER: Final = "over"  # how many letters it began, and how it died, or the frame of what it raised
 

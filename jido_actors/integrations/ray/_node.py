@@ -34,15 +34,15 @@ class Node:
         self._reader = ParcelReader()
         self._jobs: dict[int, Job] = {}
         self._numbers: dict[Job, int] = {}
-        self._debts: dict[int, Done] = {}
-        self._debt_numbers = itertools.count()
+        self._unacked: dict[int, Done] = {}
+        self._ack_ids = itertools.count()
         self._news: list[Message] = []  # Of this turn of the reactor.
         self._outbox: SimpleQueue[list[Message]] = SimpleQueue()
         self._outbox.put(_greeting(options))
         self._taps = Taps(routes, self._on_printed)
         packed = None if initializer is None else self._reader.read_initializer(initializer)
         self._pool = Pool(options, packed, self._taps.output, self._on_log, self._on_milestone)
-        self._hosting = Hosting(self._pool, self._tell, self._owe)
+        self._hosting = Hosting(self._pool, self._tell, self._expect_ack)
 
     # The driver has at most one call of each of these two under way, so messages keep their order.
 
@@ -77,8 +77,8 @@ class Node:
         if (job := self._jobs.get(number)) is not None:
             self._pool.withdraw(job)
 
-    def _repay(self, debt: int) -> None:
-        self._debts.pop(debt)()
+    def _on_ack(self, ack_id: int) -> None:
+        self._unacked.pop(ack_id)()
 
     def _close(self) -> None:
         def close() -> None:
@@ -93,7 +93,7 @@ class Node:
         messages.LAUNCH: _launch,
         messages.KILL: _kill,
         messages.WITHDRAW: _withdraw,
-        messages.REPAY: _repay,
+        messages.ACK: _on_ack,
         messages.CLOSE: _close,
     }
 
@@ -102,26 +102,26 @@ class Node:
             del self._numbers[self._jobs.pop(number)]
             self._tell((messages.ENDED, number, *_ending(event)))
         elif isinstance(event, Emitted):
-            self._tell((messages.PROGRESS, number, event.payload, self._owe(event.done)))
+            self._tell((messages.PROGRESS, number, event.payload, self._expect_ack(event.done)))
         elif isinstance(event, Cut):
             self._tell((messages.CUT, number, event.kept))
         else:
             self._tell((messages.STARTED, number))
 
     def _on_log(self, payload: bytes, done: Done, job: Job | None) -> None:
-        self._tell((messages.LOG, payload, self._owe(done), job and self._numbers[job]))
+        self._tell((messages.LOG, payload, self._expect_ack(done), job and self._numbers[job]))
 
     def _on_milestone(self, milestone: Milestone) -> None:
         *fields, _, calls = milestone
         self._tell((messages.WORKER, *fields, milestone.error and encode_error(milestone.error), calls))
 
     def _on_printed(self, stream: int, data: bytes, done: Done) -> None:
-        self._tell((messages.PRINTED, stream, data, self._owe(done)))
+        self._tell((messages.PRINTED, stream, data, self._expect_ack(done)))
 
-    def _owe(self, done: Done) -> int:
-        debt = next(self._debt_numbers)
-        self._debts[debt] = done
-        return debt
+    def _expect_ack(self, done: Done) -> int:
+        ack_id = next(self._ack_ids)
+        self._unacked[ack_id] = done
+        return ack_id
 
     def _tell(self, message: Message) -> None:
         if not self._news:

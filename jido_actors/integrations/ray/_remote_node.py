@@ -20,7 +20,7 @@ from jido_actors._pool.queue import JobQueue
 from jido_actors._wire.errors import decode_error
 from jido_actors.errors import ActionExecutionError, JidoError
 from jido_actors.integrations.ray import _messages as messages
-from jido_actors.integrations.ray._channel import Channel, NodeSettings
+from jido_actors.integrations.ray._channel import NodeChannel, NodeSettings
 from jido_actors.integrations.ray._messages import Ending, Message
 from jido_actors.integrations.ray._node import HEARTBEAT
 from jido_actors.integrations.ray._residents import Residents
@@ -60,7 +60,7 @@ class RemoteNode:
         self.jobs: dict[Job, _Sent] = {}  # Never more than it has workers for, so the queue is the driver's.
         self.stats = Stats()  # As it last told them.
         self.has_served = False
-        self.channel = Channel(loop, info, settings, self)
+        self.channel = NodeChannel(loop, info, settings, self)
         is_sandbox = settings.options.sandbox is not None
         self.residents = Residents(self.channel, is_sandbox, self._grace + KILL_PATIENCE, self._on_silent)
 
@@ -94,7 +94,7 @@ class RemoteNode:
         """After `close`, on a thread that may block."""
         self.channel.gone.wait(self._grace + CLOSE_PATIENCE + KILL_PATIENCE)
 
-    # As a job's `Place`.
+    # As a job's `Destination`.
 
     def kill(self, job: Job) -> None:
         if not self._take_back(job):
@@ -107,7 +107,7 @@ class RemoteNode:
         if not self._take_back(job):
             self.channel.post(messages.WITHDRAW, self.jobs[job].number)
 
-    # As its channel's `Listener`.
+    # As its channel's `ChannelListener`.
 
     def on_news(self, stats: tuple[int, ...], news: list[Message]) -> None:
         if self._is_gone:
@@ -139,16 +139,16 @@ class RemoteNode:
             job.parcel = job.parcel._replace(size=kept)  # Only these are lost if the node is.
             job.listener(Cut(job, kept))
 
-    def _on_progress(self, number: int, payload: bytes, debt: int) -> None:
-        repay = functools.partial(self.channel.post, messages.REPAY, debt)
+    def _on_progress(self, number: int, payload: bytes, ack_id: int) -> None:
+        ack = functools.partial(self.channel.post, messages.ACK, ack_id)
         if (job := self._by_number.get(number)) is None:
-            repay()
+            ack()
         else:
-            job.listener(Emitted(job, payload, repay))
+            job.listener(Emitted(job, payload, ack))
 
-    def _on_log(self, payload: bytes, debt: int, number: int | None) -> None:
+    def _on_log(self, payload: bytes, ack_id: int, number: int | None) -> None:
         job = None if number is None else self._by_number.get(number)
-        log_relay.put(payload, functools.partial(self.channel.post, messages.REPAY, debt), job)
+        log_relay.put(payload, functools.partial(self.channel.post, messages.ACK, ack_id), job)
 
     def _on_worker(self, *fields: Any) -> None:
         *head, error, calls = fields

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jido_actors._actors import failures
-from jido_actors._actors.gateway import Gateway
+from jido_actors._actors.gateway import ActorGateway
 from jido_actors._actors.mailbox import Letter
 from jido_actors._actors.place import LifeListener
 from jido_actors._actors.tenure import Tenure
@@ -19,7 +19,7 @@ from jido_actors._wire.errors import decode_error
 from jido_actors._wire.frames import Buffer, Frame, FrameError
 from jido_actors.errors import JidoError
 from jido_actors.integrations.ray import _messages as messages
-from jido_actors.integrations.ray._channel import Channel
+from jido_actors.integrations.ray._channel import NodeChannel
 from jido_actors.integrations.ray._messages import as_frame
 from jido_actors.integrations.ray._parcels import plain_packed
 
@@ -28,19 +28,19 @@ class Residents:
     """It lives on the reactor. The node has `patience` seconds to confirm a kill, and is then `on_silent`."""
 
     def __init__(
-        self, channel: Channel, is_sandbox: bool, patience: float, on_silent: Callable[[], object]
+        self, channel: NodeChannel, is_sandbox: bool, patience: float, on_silent: Callable[[], object]
     ) -> None:
         self.on_silent = on_silent
         self.channel, self.is_sandbox, self.patience = channel, is_sandbox, patience
         self.lives: dict[int, RayLife] = {}
         self.numbers = itertools.count()
-        self._gateways: dict[int, Gateway] = {}
+        self._gateways: dict[int, ActorGateway] = {}
 
     def on_life(self, number: int, kind: str, *body: Any) -> None:
         life = self.lives.get(number)  # It may have been given up.
         if kind == messages.FRAME:
-            frame, debt = body
-            done = bool if debt is None else functools.partial(self.channel.post, messages.REPAY, debt)
+            frame, ack_id = body
+            done = bool if ack_id is None else functools.partial(self.channel.post, messages.ACK, ack_id)
             if life is None:
                 done()
             else:
@@ -50,14 +50,14 @@ class Residents:
         elif life is not None:
             life.on_over(*body)
 
-    def on_request(self, relay: int, number: int | None, frame: tuple[Any, ...], debt: int) -> None:
-        self.channel.post(messages.REPAY, debt)
+    def on_request(self, relay: int, number: int | None, frame: tuple[Any, ...], ack_id: int) -> None:
+        self.channel.post(messages.ACK, ack_id)
         life = None if number is None else self.lives.get(number)
         if number is not None and life is None:  # It was given up, and its successor must not be disturbed.
             return
         if relay not in self._gateways:
             send = functools.partial(self._reply, relay)
-            self._gateways[relay] = Gateway(send, self.is_sandbox, None if life is None else life.tenure)
+            self._gateways[relay] = ActorGateway(send, self.is_sandbox, None if life is None else life.tenure)
         if life is not None:
             life.relay = relay
         try:

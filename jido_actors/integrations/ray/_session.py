@@ -78,7 +78,7 @@ def _connected() -> Iterator[None]:
         yield
 
 
-class Actor:
+class NodeActor:
     """One node's actor. Its methods block, and raise whatever Ray raises."""
 
     def __init__(self, node: NodeInfo, arguments: tuple[Any, ...], is_cut: threading.Event) -> None:

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jido_actors._machine import Call, Close, Command, Deadline, Finish, Timer
+from jido_actors._machine import Call, Close, Command, Deadline, Finish, SetTimer
 from jido_actors.errors import JidoError
 from jido_actors.workflow._engine.commands import ReadInbox, WalkerCommand
 from jido_actors.workflow._engine.outcomes import Pause
@@ -60,11 +60,11 @@ class Agenda:
             self.ready.append(branch)
 
     def wait(self, branch: Branch, seconds: float, is_posting: bool = False) -> None:
-        self.busy[branch] = timer = Timer(seconds, (branch, is_posting))
+        self.busy[branch] = timer = SetTimer(seconds, (branch, is_posting))
         self.out.append(timer)
 
     def end_waits(self) -> None:
-        for branch in [branch for branch, work in self.busy.items() if isinstance(work, Timer)]:
+        for branch in [branch for branch, work in self.busy.items() if isinstance(work, SetTimer)]:
             self.wake(branch)
 
     def set_deadline(self, seconds: float | None) -> None:

@@ -23,7 +23,7 @@ from jido_actors.workflow._engine.undo import undo_key
 from jido_actors.workflow._results import Failed, RunResult
 from jido_actors.workflow._runs.journal import restore
 from jido_actors.workflow._runs.run import Run
-from jido_actors.workflow._runs.stored import Cancel, Placement, StoredRun, Write
+from jido_actors.workflow._runs.stored import Cancel, RunPlacement, StoredRun, Write
 from jido_actors.workflow.savers._coordinator import Coordinator
 from jido_actors.workflow.savers.base import FINISHED, Saver
 
@@ -35,8 +35,8 @@ Step = Machine | ChildReport | None  # A child to walk, the answer, or `None` fo
 class ChildOpener(Protocol):
     """A `RunOpener` for a child."""
 
-    def start(self, state: Any, placement: Placement) -> Callable[[], Machine]: ...
-    def queued(self, state: Any, placement: Placement, wake_at: float | None) -> Write: ...
+    def start(self, state: Any, placement: RunPlacement) -> Callable[[], Machine]: ...
+    def queued(self, state: Any, placement: RunPlacement, wake_at: float | None) -> Write: ...
     def resume(self, value: Any, interrupt_id: str | None) -> Callable[[], Machine]: ...
     def recover(self) -> Callable[[], Machine]: ...
     def abort(self) -> Callable[[], Machine]: ...
@@ -60,7 +60,7 @@ class Children:
         self._saver = saver
         self._store = Coordinator(saver, "a child workflow")
         self._ask = waits.ask
-        self._placement: Placement | None = None
+        self._placement: RunPlacement | None = None
         self._held_since: dict[str, float] = {}  # By id: when this call first found that another had it.
 
     def attend(self, attend: Attend) -> Step:
@@ -146,13 +146,13 @@ class Children:
                 return self._opener_for(attend).recover()()
         return ChildReport("completed", length=stored.length)
 
-    def _place(self) -> Placement:
+    def _place(self) -> RunPlacement:
         """A child has its parent's queue and labels."""
         if self._placement is None:
             run_id = self._run.run_id
             head = self._ask(self._saver.read_from, run_id, _PAST_EVERY_RECORD)
-            own = Placement() if head is None else head.standing.placement
-            self._placement = Placement(own.queue, own.labels, run_id)
+            own = RunPlacement() if head is None else head.standing.placement
+            self._placement = RunPlacement(own.queue, own.labels, run_id)
         return self._placement
 
 

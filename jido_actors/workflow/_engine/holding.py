@@ -22,7 +22,7 @@ from jido_actors.workflow._engine.walker import Walker
 from jido_actors.workflow._runs.journal import Journal
 from jido_actors.workflow._runs.stored import Cancel, LeftFor, Write
 from jido_actors.workflow.savers._cancelling import cancelled_error
-from jido_actors.workflow.savers._coordinator import Coordinator, Glance, Watch
+from jido_actors.workflow.savers._coordinator import Coordinator, Glance, RunWatch
 from jido_actors.workflow.savers.base import Claim, Saver
 from jido_actors.workflow.savers.sql import SqlClaim
 
@@ -42,7 +42,7 @@ class Holding:
         self.claim = claim
         self.journal = journal
         self.waits = waits
-        self.watch: Watch | None = None  # For a cancel.
+        self.watch: RunWatch | None = None  # For a cancel.
         self._recent = recent
         self._run_id = journal.run.run_id
         self._is_paused = False  # Whether that is what was last stored.

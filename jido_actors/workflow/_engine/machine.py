@@ -24,7 +24,7 @@ from jido_actors._machine import (
     Mark,
     Open,
     Report,
-    Timer,
+    SetTimer,
 )
 from jido_actors.errors import ActionExecutionError, JidoError, WorkflowError
 from jido_actors.errors._foreign import explained
@@ -67,12 +67,12 @@ class RunMachine(Machine):
         walker.agenda.may_start = None if holding is None else holding.claim.lasts
         self._is_resumed = is_resumed
         self._is_tracing = False
-        self._next_ask: Timer | None = None
+        self._next_ask: SetTimer | None = None
 
     def start(self, tracing: bool) -> Sequence[Command]:
         holding, self._is_tracing = self._holding, tracing
         if holding is not None and holding.is_in_line:
-            self._next_ask = Timer(_SECONDS_BETWEEN_ASKS, None)
+            self._next_ask = SetTimer(_SECONDS_BETWEEN_ASKS, None)
             return (self._next_ask,)
         commands = self._walker.start(tracing, self._is_resumed, holding.waits.waited if holding else 0.0)
         return self._carry_out(
@@ -82,7 +82,7 @@ class RunMachine(Machine):
     def on_result(self, answer: Answer) -> Sequence[Command]:
         return self._carry_out(self._walker.on_result(answer))
 
-    def on_timer(self, timer: Timer) -> Sequence[Command]:
+    def on_timer(self, timer: SetTimer) -> Sequence[Command]:
         if timer is self._next_ask and self._holding is not None:
             return self._wait_for_slot(self._holding)
         return self._carry_out(self._walker.on_timer(timer))

@@ -37,7 +37,7 @@ from jido_actors.workflow._runs.branches import Branch
 from jido_actors.workflow._runs.journal import Journal
 from jido_actors.workflow._runs.run import Run
 from jido_actors.workflow._runs.state import Facts, copies_of, copy_of
-from jido_actors.workflow._runs.stored import Cancel, Placement, StoredRun, Write
+from jido_actors.workflow._runs.stored import Cancel, RunPlacement, StoredRun, Write
 from jido_actors.workflow._runs.transitions import apply
 from jido_actors.workflow.savers._coordinator import Coordinator, Taken
 from jido_actors.workflow.savers.base import Claim, Saver, checked_labels, conflict
@@ -79,7 +79,7 @@ class RunOpener:
         placement = None
         if labels is not None and (checked := checked_labels(labels)):
             Coordinator(self._saver, "labels")
-            placement = Placement(labels=checked)
+            placement = RunPlacement(labels=checked)
         if self._saver is None and self._graph.has_children:
             # Parent and child meet in a store. This one goes with the call, so nothing can be recovered.
             self._saver, self.limits = MemorySaver(), self.limits._replace(is_default=False)
@@ -91,10 +91,10 @@ class RunOpener:
             )
         return self.start(state, placement)
 
-    def start(self, state: Any, placement: Placement | None) -> Begin:
+    def start(self, state: Any, placement: RunPlacement | None) -> Begin:
         return functools.partial(self._claim, self._started(state), is_new=True, placement=placement)
 
-    def queued(self, state: Any, placement: Placement, wake_at: float | None) -> Write:
+    def queued(self, state: Any, placement: RunPlacement, wake_at: float | None) -> Write:
         """The first write of a run that is to wait for a Runner."""
         write = self._started(state).take("queued")
         assert write.summary is not None
@@ -272,7 +272,7 @@ class RunOpener:
         journal: Journal,
         is_new: bool = False,
         answered: Branch | None = None,
-        placement: Placement | None = None,
+        placement: RunPlacement | None = None,
         stirs_all: bool = False,
     ) -> Machine:
         saver = self._reader.saver

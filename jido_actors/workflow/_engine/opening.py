@@ -15,7 +15,7 @@ from typing import Any
 
 from jido_actors._loop.interrupts import Latch, synchronized
 from jido_actors._loop.threads import borrow
-from jido_actors._machine import Answer, Call, Command, Finish, Machine, Timer
+from jido_actors._machine import Answer, Call, Command, Finish, Machine, SetTimer
 from jido_actors.errors import JidoError, WorkflowError
 from jido_actors.workflow._engine.limits import StoreWaits
 from jido_actors.workflow._results import Failed
@@ -144,7 +144,7 @@ class LateMachine(Machine):
     def on_result(self, answer: Answer) -> Sequence[Command]:
         return self._opening.machine().on_result(answer)
 
-    def on_timer(self, timer: Timer) -> Sequence[Command]:
+    def on_timer(self, timer: SetTimer) -> Sequence[Command]:
         return self._opening.machine().on_timer(timer)
 
     def on_deadline(self) -> Sequence[Command]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jido_actors._machine import Answer, Call, Command, Finish, Kill, Listen, Machine, Open, Timer
+from jido_actors._machine import Answer, Call, Command, Finish, Kill, Listen, Machine, Open, SetTimer
 from jido_actors.errors import JidoError
 from jido_actors.workflow._engine.children import Children, Step
 from jido_actors.workflow._engine.commands import Attend, ChildReport, ReadInbox, WalkerCommand
@@ -46,9 +46,9 @@ class ParentMachine(RunMachine):
         self._opened: dict[str, Machine] = {}  # By id: every child that is claimed, and so must be closed.
         self._walked: dict[_Walked, None] = {}  # Those that have started and not finished.
         self._sources: dict[
-            Call | Timer, _Walked | None
+            Call | SetTimer, _Walked | None
         ] = {}  # Of every running call, and children's timers.
-        self._postponed: dict[Timer, Attend] = {}
+        self._postponed: dict[SetTimer, Attend] = {}
 
     def answer_child(self, branch: Branch, node: CompiledNode, value: Any, interrupt_id: str) -> None:
         """Before the start. If the child refuses, this run is left paused as it was."""
@@ -69,7 +69,7 @@ class ParentMachine(RunMachine):
             return super().on_result(answer)
         return self._route(self._tell(child, child.machine.on_result, answer))
 
-    def on_timer(self, timer: Timer) -> Sequence[Command]:
+    def on_timer(self, timer: SetTimer) -> Sequence[Command]:
         if (attend := self._postponed.pop(timer, None)) is not None:
             return self._route(self._attend(attend))
         if (child := self._sources.pop(timer, None)) is None:
@@ -129,7 +129,7 @@ class ParentMachine(RunMachine):
             if type(command) is Finish and child is not None:
                 queue += self._finished(child, command)
                 continue
-            if type(command) is Call or (type(command) is Timer and child is not None):
+            if type(command) is Call or (type(command) is SetTimer and child is not None):
                 self._sources[command] = child
             elif type(command) is Kill:
                 if command.calls is None:
@@ -170,7 +170,7 @@ class ParentMachine(RunMachine):
         except JidoError as error:
             step = ChildReport("stopped", None, error)
         if step is None:
-            self._postponed[timer := Timer(_SECONDS_BETWEEN_ASKS, (None, False))] = attend
+            self._postponed[timer := SetTimer(_SECONDS_BETWEEN_ASKS, (None, False))] = attend
             return [(None, timer)]
         if isinstance(step, Machine):
             child, self._opened[attend.child_id] = _Walked(attend, step), step

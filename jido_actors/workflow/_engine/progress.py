@@ -15,7 +15,7 @@ from jido_actors.workflow._runs.run import Run
 from jido_actors.workflow._runs.state import copy_of
 
 
-class Progress(NamedTuple):
+class NodeProgress(NamedTuple):
     nonce: str  # Of the run that is followed. Another store may have a run with the same id.
     source: str  # The id of that run, or of the descendant that it comes from.
     records: int  # How many the source had stored at the time.
@@ -28,12 +28,13 @@ class Topic:
     """One run id. It lasts for as long as a follower keeps it, and keeps no follower alive."""
 
     def __init__(self) -> None:
-        self._listeners: set[weakref.WeakMethod[Callable[[Progress], None]]] = set()  # The set locks itself.
+        # The set locks itself.
+        self._listeners: set[weakref.WeakMethod[Callable[[NodeProgress], None]]] = set()
 
-    def listen(self, method: Callable[[Progress], None]) -> None:
+    def listen(self, method: Callable[[NodeProgress], None]) -> None:
         self._listeners.add(weakref.WeakMethod(method, self._listeners.discard))
 
-    def publish(self, progress: Progress) -> None:
+    def publish(self, progress: NodeProgress) -> None:
         for reference in self._listeners.copy():
             if (listener := reference()) is not None:
                 listener(progress._replace(value=copy_of(progress.value)))
@@ -60,13 +61,13 @@ def is_followed(run: Run) -> bool:
 
 def publish(run: Run, records: int, node: str, value: Any) -> None:
     """To the followers of the run, and of each of its ancestors."""
-    progress = Progress(run.nonce, run.run_id, records, time.monotonic(), node, value)
+    progress = NodeProgress(run.nonce, run.run_id, records, time.monotonic(), node, value)
     _publish(run.run_id, progress)
     for (run_id, nonce), (_, _, its_node) in zip(run.ancestors[::-1], run.origin[::-1], strict=True):
         progress = progress._replace(nonce=nonce, node=f"{its_node}/{progress.node}")
         _publish(run_id, progress)
 
 
-def _publish(run_id: str, progress: Progress) -> None:
+def _publish(run_id: str, progress: NodeProgress) -> None:
     if (topic := _topics.by_run.get(run_id)) is not None:
         topic.publish(progress)

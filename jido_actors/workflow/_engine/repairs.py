@@ -15,7 +15,7 @@ from jido_actors.workflow._runs.history import Checkpoint, latest_checkpoint
 from jido_actors.workflow._runs.journal import Journal, restore
 from jido_actors.workflow._runs.run import Run
 from jido_actors.workflow._runs.state import Facts
-from jido_actors.workflow._runs.stored import Placement, StoredRun
+from jido_actors.workflow._runs.stored import RunPlacement, StoredRun
 from jido_actors.workflow._runs.transitions import CHECKPOINT_KINDS
 from jido_actors.workflow.savers._cancelling import end_if_nothing_to_do
 from jido_actors.workflow.savers._coordinator import Coordinator
@@ -86,7 +86,7 @@ class Repair:
         if values:
             record(journal, "update", run.root, {"set": values})
         write, placement = journal.take("queued"), source.standing.placement
-        write.records[:0], write.placement = records, Placement(placement.queue, placement.labels)
+        write.records[:0], write.placement = records, RunPlacement(placement.queue, placement.labels)
         self._store.enqueue(new_run_id, write)
 
     def _migrate(self, journal: Journal, goto: str | None) -> None:

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
-from jido_actors._machine import Timer
+from jido_actors._machine import SetTimer
 from jido_actors._wire.codec import CodecError, decode
 from jido_actors.errors import SaverError
 from jido_actors.workflow._engine.outcomes import Pause
@@ -46,7 +46,7 @@ class Waits:
     """The waits of one run, in one call."""
 
     def __init__(self, run: Run) -> None:
-        self.alarm: Timer | None = None  # Set for the next look at the inbox.
+        self.alarm: SetTimer | None = None  # Set for the next look at the inbox.
         self.looked_at_step: int | None = None  # The run's step at the last look on behalf of every wait.
         self.received: set[int] = set()  # An inbox still has a signal until its record is stored.
         self._run = run
@@ -80,7 +80,7 @@ class Waits:
             elif inbox.now >= deadline:
                 yield Verdict(branch, "deadline", {"node": branch.next})
 
-    def next_look(self, now: float, only: Branch | None = None) -> list[Timer]:
+    def next_look(self, now: float, only: Branch | None = None) -> list[SetTimer]:
         """The alarm to set, unless an earlier one is set or none is needed."""
         questions = self._run.questions
         waits = [questions.clocked[each] for each in ([only] if only else questions.clocked) if each.question]
@@ -90,11 +90,11 @@ class Waits:
         if not times or (self.alarm is not None and self._alarm_at <= min(times)):
             return []
         self._alarm_at = min(*times, now + 3600)
-        self.alarm = Timer(max(self._alarm_at - now, 0.0), (None, False))
+        self.alarm = SetTimer(max(self._alarm_at - now, 0.0), (None, False))
         return [self.alarm]
 
-    def look_at_once(self) -> Timer:
-        self.alarm, self._alarm_at = Timer(0.0, (None, False)), -math.inf
+    def look_at_once(self) -> SetTimer:
+        self.alarm, self._alarm_at = SetTimer(0.0, (None, False)), -math.inf
         return self.alarm
 
     def _value_of(self, signal: Signal) -> object:

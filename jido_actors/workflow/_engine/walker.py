@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jido_actors._action.results import Err
-from jido_actors._machine import Answer, Call, Command, Kill, Open, Timer
+from jido_actors._machine import Answer, Call, Command, Kill, Open, SetTimer
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import JidoError, RunTimeoutError
 from jido_actors.workflow._control import END
@@ -82,7 +82,7 @@ class Walker:
         self._attempts.on_result(answer)
         return self._commands()
 
-    def on_timer(self, timer: Timer) -> list[WalkerCommand]:
+    def on_timer(self, timer: SetTimer) -> list[WalkerCommand]:
         agenda = self.agenda
         branch, was_posting = timer.key
         if timer is self._waits.alarm:

@@ -18,7 +18,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from jido_actors.workflow.savers._coordinator import Lane, Offer
+from jido_actors.workflow.savers._coordinator import Offer, QueueLane
 
 PATIENCE = 3.0  # How long runs that it cannot run must stand still, before it says that they are stuck.
 _FOR_EACH_FREE_SLOT = 0.002  # Between offers, while it runs anything. More slots gain more from a wait.
@@ -77,7 +77,9 @@ class Dispatcher:
         self._running = 0
         self._offered_at = -math.inf
         self._refused: dict[str, _Pause] = {}  # By the id of a run that did not open.
-        self._passed_over: dict[Lane, _Pause] = {}  # A lane that moves has a new `due_at`, and so a new key.
+        self._passed_over: dict[
+            QueueLane, _Pause
+        ] = {}  # A lane that moves has a new `due_at`, and so a new key.
 
     def next_offer_at(self) -> float:
         """A busy Runner asks less often, so that each answer has more runs, and costs less for each."""
@@ -133,7 +135,7 @@ class Dispatcher:
             self._step(Input.TIME_UP)
         return is_time
 
-    def stuck_among(self, passed_over: Iterable[Lane], now: float) -> list[Lane]:
+    def stuck_among(self, passed_over: Iterable[QueueLane], now: float) -> list[QueueLane]:
         """The lanes to explain now. One that another Runner serves moves on before its turn comes."""
         new = _Pause(now + PATIENCE, PATIENCE)
         self._passed_over = {lane: self._passed_over.get(lane, new) for lane in passed_over}

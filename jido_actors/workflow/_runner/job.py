@@ -33,7 +33,7 @@ logger = logging.getLogger("jido_actors")
 ContextSource = Mapping[str, Any] | Callable[[RunInfo], Mapping[str, Any] | None] | None
 
 
-class Job:
+class RunJob:
     def __init__(
         self, taken: Taken, launchers: list[Launcher], store: Coordinator, context: ContextSource
     ) -> None:

@@ -15,10 +15,10 @@ from jido_actors._loop.threads import borrow
 from jido_actors.errors import JidoError
 from jido_actors.workflow._runner.catalog import Catalog
 from jido_actors.workflow._runner.dispatcher import Dispatcher, State
-from jido_actors.workflow._runner.job import ContextSource, Job
+from jido_actors.workflow._runner.job import ContextSource, RunJob
 from jido_actors.workflow._runner.schedule import Schedule
 from jido_actors.workflow._runner.ticker import Ticker
-from jido_actors.workflow.savers._coordinator import Lane, Offer, Taken
+from jido_actors.workflow.savers._coordinator import Offer, QueueLane, Taken
 from jido_actors.workflow.savers._waiting import gave_up, unless
 
 logger = logging.getLogger("jido_actors")
@@ -39,7 +39,7 @@ class RunnerLoop:
         self._tickers = [Ticker(each, self._store) for each in schedules]
         # A `SimpleQueue` may be used by a signal handler.
         self._inbox: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._jobs: set[Job] = set()
+        self._jobs: set[RunJob] = set()
         self._is_stopping = False  # Any thread may set it, to end a wait for the store.
         self._has_set_limits = False
         self._tick_at = 0.0 if schedules else math.inf
@@ -113,7 +113,7 @@ class RunnerLoop:
         return math.inf if batch.next_in is None else began + batch.next_in
 
     def _begin(self, taken: Taken) -> None:
-        job = Job(taken, self._catalog.launchers_for(taken.stored), self._store, self._context)
+        job = RunJob(taken, self._catalog.launchers_for(taken.stored), self._store, self._context)
         is_spent = self._dispatcher.is_spent(taken.recoveries)
 
         def work() -> None:
@@ -125,13 +125,13 @@ class RunnerLoop:
         self._jobs.add(job)
         borrow(work)
 
-    def _on_ended(self, job: Job) -> None:
+    def _on_ended(self, job: RunJob) -> None:
         self._jobs.remove(job)
         if job.was_refused:
             self._dispatcher.on_refused(job.run_id, time.monotonic())
         self._dispatcher.on_ended()
 
-    def _explain(self, lane: Lane, offer: Offer) -> None:
+    def _explain(self, lane: QueueLane, offer: Offer) -> None:
         if lane.queue in offer.queues:
             why = f"a Runner passed it over: {self._catalog.why_not(lane.graph, lane.version)}"
         else:

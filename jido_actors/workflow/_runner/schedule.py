@@ -11,7 +11,7 @@ from typing import Any, Literal
 from jido_actors.errors import ConfigurationError
 from jido_actors.workflow._runs.questions import fingerprint
 from jido_actors.workflow._runs.state import copy_of
-from jido_actors.workflow._runs.stored import DEFAULT_QUEUE, Placement, Write
+from jido_actors.workflow._runs.stored import DEFAULT_QUEUE, RunPlacement, Write
 from jido_actors.workflow._workflow import Workflow
 from jido_actors.workflow.savers._coordinator import Coordinator
 from jido_actors.workflow.savers.base import checked_queue, checked_run_id
@@ -100,7 +100,9 @@ class Schedule:
 
     def _run_at(self, tick: float) -> Write:
         labels = {"tick": datetime.fromtimestamp(tick, self._zone).isoformat()}
-        return self.workflow._launcher.opener("tick").queued(self._state, Placement(self.queue, labels), None)
+        return self.workflow._launcher.opener("tick").queued(
+            self._state, RunPlacement(self.queue, labels), None
+        )
 
     def __repr__(self) -> str:
         return f"<Schedule of {self.workflow.name} at {self.cron!r} in {self.zone}>"

@@ -63,7 +63,7 @@ class Summary:
 
 
 @dataclass(slots=True, frozen=True)
-class Placement:
+class RunPlacement:
     """What is settled when a run is made."""
 
     queue: str = DEFAULT_QUEUE
@@ -75,7 +75,7 @@ class Placement:
 class Standing:
     """What the store knows of a run, beside what the engine has written."""
 
-    placement: Placement = field(default_factory=Placement)
+    placement: RunPlacement = field(default_factory=RunPlacement)
     holder: str | None = None  # "host:pid", while a live process holds the run.
     due_at: float | None = None  # From when a Runner may take a queued or paused run.
     cancel: Cancel | None = None  # Set from a cancel until the run has failed.
@@ -105,7 +105,7 @@ class Write:
     records: list[Record]
     summary: Summary | None = None
     snapshot: Snapshot | None = None
-    placement: Placement | None = None  # Only in a run's first write.
+    placement: RunPlacement | None = None  # Only in a run's first write.
     received: tuple[int, ...] = ()  # The numbers of the signals that `records` account for.
     tells_parent: bool = False  # Sends it `FROM_CHILD`. A run's end does so unasked.
     leave_for: LeftFor | None = None  # Ends the claim, though the run is still running.

@@ -13,15 +13,15 @@ from jido_actors.workflow._runs.history import RunInfo
 from jido_actors.workflow._runs.stored import StoredRun, Write
 from jido_actors.workflow.savers._sql import queues, reads, relay, signals, slots, writes
 from jido_actors.workflow.savers._sql.queues import Offer
-from jido_actors.workflow.savers._sql.reads import Glance, Lane
+from jido_actors.workflow.savers._sql.reads import Glance, QueueLane
 from jido_actors.workflow.savers._sql.signals import Inbox
 from jido_actors.workflow.savers._sql.transaction import Transaction
 from jido_actors.workflow.savers._sql.writes import Hold
-from jido_actors.workflow.savers._watching import Watch
+from jido_actors.workflow.savers._watching import RunWatch
 from jido_actors.workflow.savers.base import Saver, conflict, unsupported
 from jido_actors.workflow.savers.sql import SqlClaim, SqlSaver
 
-__all__ = ["Batch", "Coordinator", "Glance", "Inbox", "Lane", "Offer", "Taken", "Watch"]
+__all__ = ["Allotment", "Coordinator", "Glance", "Inbox", "Offer", "QueueLane", "RunWatch", "Taken"]
 
 
 @dataclass(slots=True, frozen=True)
@@ -36,12 +36,12 @@ class Taken:
 
 
 @dataclass(slots=True, frozen=True)
-class Batch:
+class Allotment:
     """The answer to an `Offer`. A run on its last try comes as the only one taken."""
 
     taken: list[Taken]
     next_in: float | None  # The seconds until a run is due for which there is a free slot.
-    passed_over: list[Lane]  # Where runs are due that the offer does not cover. A lane may be repeated.
+    passed_over: list[QueueLane]  # Where runs are due that the offer does not cover. A lane may be repeated.
     wants_idle: bool  # A run waits for its last try, which only an idle Runner gets.
 
 
@@ -117,7 +117,7 @@ class Coordinator:
         """Store the queues' limits, for the calls that run an enqueued run with no Runner."""
         self._transact("create", lambda tx: slots.set_limits(tx, limits))
 
-    def take(self, offer: Offer) -> Batch:
+    def take(self, offer: Offer) -> Allotment:
         """Claim as many runs as there are free slots for, in one commit. With none, nothing is written."""
         claims: dict[int, SqlClaim] = {}  # By owner, from every attempt.
         found = queues.Round()
@@ -143,7 +143,7 @@ class Coordinator:
         finally:
             for unused in claims.values():
                 unused.release()
-        return Batch(taken, found.next_in, found.passed_over, found.wants_idle)
+        return Allotment(taken, found.next_in, found.passed_over, found.wants_idle)
 
     def put_back(self, taken: Taken, why: str | None = None) -> None:
         """Return a run that nothing was written to, to its place in line. `why` shows in `RunInfo.stuck`."""
@@ -152,7 +152,7 @@ class Coordinator:
         finally:
             taken.claim.release()
 
-    def explain(self, lane: Lane, why: str) -> list[str]:
+    def explain(self, lane: QueueLane, why: str) -> list[str]:
         """Give `why` to the lane's due runs that have no reason yet, up to 1,000, and return their ids."""
         return self._transact("write", lambda tx: queues.explain(tx, lane, why))
 
@@ -184,7 +184,7 @@ class Coordinator:
         callback: Callable[[Glance | None], object],
         steps: bool = False,
         wake: Callable[[], object] | None = None,
-    ) -> Watch:
+    ) -> RunWatch:
         """Call back when the run pauses, ends or is cancelled; with `steps`, at each record too.
 
         The callback gets the run as it is then, or `None` if there is none. It runs on the saver's thread,
@@ -193,13 +193,13 @@ class Coordinator:
 
         Where the run is known to have changed, any thread may call `wake` in its place, which saves a look.
         """
-        return self._watch(Watch(self._saver._watcher, run_id, callback, steps, wake))
+        return self._watch(RunWatch(self._saver._watcher, run_id, callback, steps, wake))
 
-    def watch_work(self, callback: Callable[[], object]) -> Watch:
+    def watch_work(self, callback: Callable[[], object]) -> RunWatch:
         """Call back, on any thread, when `take` may have a new answer, and at least twice a second."""
-        return self._watch(Watch(self._saver._watcher, None, lambda _: callback(), False, callback))
+        return self._watch(RunWatch(self._saver._watcher, None, lambda _: callback(), False, callback))
 
-    def _watch(self, watch: Watch) -> Watch:
+    def _watch(self, watch: RunWatch) -> RunWatch:
         def look(run_ids: list[str]) -> dict[str, Glance]:
             return self._transact("read", lambda tx: reads.glances(tx, run_ids))
 

@@ -36,7 +36,7 @@ _FACTS = """SELECT pg_backend_pid(), current_setting('synchronous_commit') = 'of
     current_setting('transaction_read_only') = 'off'"""
 
 
-class Connection(psycopg.Connection[Any]):
+class PostgresConnection(psycopg.Connection[Any]):
     is_pooled = True
     can_write = False
     _silence = math.inf

@@ -23,12 +23,12 @@ from jido_actors._loop.interrupts import release_if_held
 from jido_actors.errors import JidoError, SaverError
 from jido_actors.workflow.savers import _waiting
 from jido_actors.workflow.savers._dsn import Dsn
-from jido_actors.workflow.savers._pg_connection import Connection
+from jido_actors.workflow.savers._pg_connection import PostgresConnection
 from jido_actors.workflow.savers._pg_schema import NotOurs, is_store, make_store
 from jido_actors.workflow.savers._sql.transaction import Cursor, Dialect, Execute, Mode
 
 T = TypeVar("T")
-Pool = ConnectionPool[Connection]
+Pool = ConnectionPool[PostgresConnection]
 
 _LEAST_PATIENCE = 3.0
 _BORROWING = 0.1  # Seconds in the pool's line, before the caller is asked whether to go on.
@@ -55,7 +55,7 @@ class Database:
         self._could_write = has_worked  # Until then, being read-only is more likely meant than a failover.
         self._pool: Pool | None = None
         self._mutex = threading.RLock()  # For making the pool.
-        self._sessions: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
+        self._sessions: weakref.WeakValueDictionary[int, PostgresConnection] = weakref.WeakValueDictionary()
         _databases.add(self)
 
     def transact(self, mode: Mode, work: Callable[[Execute], T]) -> T:
@@ -79,13 +79,13 @@ class Database:
         """Whether that server process is, or has just been, behind one of the pool's connections."""
         return pid in self._sessions
 
-    def connect(self) -> Connection:
+    def connect(self) -> PostgresConnection:
         """A connection outside the pool. A thread makes it, so that the caller can give up waiting."""
-        made: Future[Connection] = Future()
+        made: Future[PostgresConnection] = Future()
 
         def make() -> None:
             try:
-                made.set_result(Connection.connect(**self._options()))
+                made.set_result(PostgresConnection.connect(**self._options()))
             except Exception as fault:
                 made.set_exception(fault)
 
@@ -140,7 +140,7 @@ class Database:
         finally:
             release_if_held(self._mutex)
 
-    def _borrow(self, pool: Pool) -> Connection:
+    def _borrow(self, pool: Pool) -> PostgresConnection:
         for _ in range(math.ceil(self._silence / _BORROWING)):
             try:
                 return pool.getconn(_BORROWING)
@@ -166,12 +166,12 @@ class Database:
     def _new_pool(self) -> Pool:
         limits, sessions = (self._silence, self._idle_limit), self._sessions
 
-        def configure(connection: Connection) -> None:
+        def configure(connection: PostgresConnection) -> None:
             connection.set_up(*limits)
             sessions[connection.info.backend_pid] = connection
 
         pool = Pool(
-            connection_class=Connection,
+            connection_class=PostgresConnection,
             kwargs=self._options(),
             configure=configure,
             min_size=1,

@@ -18,7 +18,7 @@ CHANNEL = "jido_actors"  # A notification's payload is the id of a run that has 
 _POLL = 0.05  # Seconds. Single steps are never announced, since that would make all commits take turns.
 
 
-class Listener(Lookout):
+class NotifyListener(Lookout):
     def __init__(self, database: Database, ring: Callable[[list[str]], None]) -> None:
         self._database = database
         self._ring = ring

@@ -22,7 +22,7 @@ from psycopg.waiting import Ready, Wait
 Send = Callable[[], None]  # Gives libpq one command.
 
 
-class Answer:
+class PendingCursor:
     """The cursor of one statement. An error in any statement before it is raised here."""
 
     __slots__ = ("_pipeline", "result")
@@ -58,10 +58,10 @@ class Pipeline:
         self._connection = connection
         self._pgconn = connection.pgconn
         self._prepared: dict[tuple[str, tuple[int, ...] | None], bytes] = {}  # By statement and types.
-        self._unsent: list[tuple[Send, Answer | tuple[str, tuple[int, ...] | None]]] = []
+        self._unsent: list[tuple[Send, PendingCursor | tuple[str, tuple[int, ...] | None]]] = []
 
-    def add(self, statement: str, values: Sequence[Any] = (), prepare: bool = False) -> Answer:
-        pgconn, adapter, answer = self._pgconn, self.adapter, Answer(self)
+    def add(self, statement: str, values: Sequence[Any] = (), prepare: bool = False) -> PendingCursor:
+        pgconn, adapter, answer = self._pgconn, self.adapter, PendingCursor(self)
         parameters = adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
         types, formats = adapter.types, adapter.formats
         if not prepare:
@@ -83,7 +83,7 @@ class Pipeline:
     def discard(self) -> None:
         """Forget what has not been sent."""
         for _, purpose in self._unsent:
-            if not isinstance(purpose, Answer):
+            if not isinstance(purpose, PendingCursor):
                 del self._prepared[purpose]
         self._unsent = []
 
@@ -95,7 +95,7 @@ class Pipeline:
                 batch = unsent[start : start + size]
                 results = self._connection.wait(_exchange(self._pgconn, [send for send, _ in batch]))
                 for (_, purpose), result in zip(batch, results, strict=True):
-                    if isinstance(purpose, Answer):
+                    if isinstance(purpose, PendingCursor):
                         purpose.result = result
         except BaseException:
             self._pgconn.finish()

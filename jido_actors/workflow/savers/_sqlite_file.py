@@ -17,7 +17,7 @@ from jido_actors.workflow.savers._file_locks import PRIVATE, StoreLocks
 from jido_actors.workflow.savers._sql import schema
 from jido_actors.workflow.savers._sql.transaction import Dialect, Execute, Mode, Transaction
 from jido_actors.workflow.savers._sqlite_connection import Turns, connect, empty_store, sqlite, transact
-from jido_actors.workflow.savers._sqlite_group import Group, Member, Verdict
+from jido_actors.workflow.savers._sqlite_group import Group, GroupMember, Verdict
 
 if TYPE_CHECKING:
     import sqlite3
@@ -55,7 +55,7 @@ class SqliteFile(Turns):
         give_up = time.monotonic() + _PATIENCE  # So that those in a group do not each wait that long in turn.
         if mode == "read" or threading.current_thread() is threading.main_thread():
             return self._patiently(give_up, self._attempt, mode, work)
-        group, member = self._group, Member(work)
+        group, member = self._group, GroupMember(work)
         verdict = group.join(member)
         if verdict is Verdict.TRY_ALONE:
             return self._patiently(give_up, self._attempt, mode, work)
@@ -67,7 +67,7 @@ class SqliteFile(Turns):
         result: T = member.result
         return result
 
-    def _lead(self, mode: Mode, leader: Member) -> None:
+    def _lead(self, mode: Mode, leader: GroupMember) -> None:
         together = functools.partial(self._attempt, "write")
         if not (self.is_current and self._group.commit(leader, together) is Verdict.STORED):
             leader.result = self._attempt(mode, leader.work)

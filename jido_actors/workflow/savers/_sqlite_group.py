@@ -21,7 +21,7 @@ Verdict = enum.Enum("Verdict", "STORED TRY_ALONE LEAD")
 
 
 @dataclass(slots=True, eq=False)
-class Member:
+class GroupMember:
     work: Callable[[Execute], Any]
     result: Any = None
     verdicts: SimpleQueue[Verdict] = field(default_factory=SimpleQueue)
@@ -32,10 +32,10 @@ class Group:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._waiting: list[Member] = []
+        self._waiting: list[GroupMember] = []
         self._is_led = False
 
-    def join(self, member: Member) -> Verdict:
+    def join(self, member: GroupMember) -> Verdict:
         """Wait for the verdict. After `LEAD`, the caller must `hand_over`."""
         with self._lock:
             if not self._is_led:
@@ -51,9 +51,9 @@ class Group:
                     _waiting.check()
                     self._waiting.append(member)
 
-    def commit(self, leader: Member, transact: Callable[[Callable[[Execute], None]], None]) -> Verdict:
+    def commit(self, leader: GroupMember, transact: Callable[[Callable[[Execute], None]], None]) -> Verdict:
         """For the leader, in its turn. With nobody else waiting, it is to try alone."""
-        others: list[Member] = []
+        others: list[GroupMember] = []
 
         def work(execute: Execute) -> None:
             with self._lock:  # Only now, so that they stay together while another process has the file.

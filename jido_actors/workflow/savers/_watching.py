@@ -43,7 +43,7 @@ class Lookout(abc.ABC):
 
 
 @dataclass(slots=True, eq=False)
-class Watch:
+class RunWatch:
     """One party's interest in a run, or with no `run_id`, in there being work."""
 
     _watcher: Watcher
@@ -68,13 +68,13 @@ class Watcher:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._watches: dict[str | None, set[Watch]] = {}
+        self._watches: dict[str | None, set[RunWatch]] = {}
         self._changed: set[str] = set()  # Since the last look.
         self._bell: threading.Lock | None = None  # While there is a thread. It is rung by releasing it.
         self.followed: set[str] = set()  # The runs whose every step somebody wants to hear of.
 
     @synchronized
-    def add(self, watch: Watch, look: Look, new_lookout: Callable[[], Lookout]) -> None:
+    def add(self, watch: RunWatch, look: Look, new_lookout: Callable[[], Lookout]) -> None:
         if self._bell is None:
             bell = threading.Lock()
             threading.Thread(
@@ -89,7 +89,7 @@ class Watcher:
             self._look_at([watch.run_id])  # The thread may have to look more often from now on.
 
     @synchronized
-    def remove(self, watch: Watch) -> None:
+    def remove(self, watch: RunWatch) -> None:
         others = self._watches.get(watch.run_id, set())
         others.discard(watch)
         if not others:
@@ -150,12 +150,12 @@ class Watcher:
         return self._bell is bell
 
     @synchronized
-    def _to_look_at(self, at_all: bool) -> list[Watch]:
+    def _to_look_at(self, at_all: bool) -> list[RunWatch]:
         changed, self._changed = self._changed, set()
         keys = self._watches if at_all else changed
         return [watch for key in keys for watch in self._watches.get(key, ())]
 
-    def _tell(self, watches: list[Watch], look: Look) -> None:
+    def _tell(self, watches: list[RunWatch], look: Look) -> None:
         for watch in watches:
             if watch.run_id is None:
                 _call(watch, None)
@@ -174,7 +174,7 @@ class Watcher:
                     _call(watch, glance)
 
 
-def _call(watch: Watch, glance: Glance | None) -> None:
+def _call(watch: RunWatch, glance: Glance | None) -> None:
     try:
         watch.callback(glance)
     except Exception:  # The others still depend on this thread.

@@ -22,7 +22,7 @@ from jido_actors.workflow.savers.sql import SqlSaver
 try:
     from jido_actors.workflow.savers._dsn import Dsn
     from jido_actors.workflow.savers._pg_database import Database
-    from jido_actors.workflow.savers._pg_listener import CHANNEL, Listener
+    from jido_actors.workflow.savers._pg_listener import CHANNEL, NotifyListener
 except ModuleNotFoundError as fault:
     raise ModuleNotFoundError(
         "PostgresSaver needs psycopg and its pool: pip install 'jido-actors[postgres]'", name=fault.name
@@ -94,7 +94,7 @@ class PostgresSaver(SqlSaver):
         return self._dsn.options
 
     def _new_lookout(self) -> Lookout:
-        return Listener(self._database, self._watcher.ring)
+        return NotifyListener(self._database, self._watcher.ring)
 
     def _hold(self, hold: Hold) -> None:
         self._leases.begin(hold.run_id, hold.owner)

@@ -15,7 +15,7 @@ from jido_actors.workflow._runs.stored import StoredRun
 from jido_actors.workflow._runs.transitions import CHECKPOINT_KINDS
 from jido_actors.workflow.savers._holders import this_process
 from jido_actors.workflow.savers._sql import reads, signals
-from jido_actors.workflow.savers._sql.reads import IN_LANE, Lane
+from jido_actors.workflow.savers._sql.reads import IN_LANE, QueueLane
 from jido_actors.workflow.savers._sql.signals import Inbox
 from jido_actors.workflow.savers._sql.transaction import FENCE, HOLDING, Cursor, Transaction, listed
 from jido_actors.workflow.savers._sql.writes import CLAIM, LEAVE, Hold
@@ -51,7 +51,7 @@ class Round:
 
     picks: list[Pick] = field(default_factory=list)
     next_in: float | None = None
-    passed_over: list[Lane] = field(default_factory=list)
+    passed_over: list[QueueLane] = field(default_factory=list)
     wants_idle: bool = False
 
 
@@ -65,7 +65,7 @@ class _Candidate(NamedTuple):
 
 class _Running(NamedTuple):
     run_id: str
-    lane: Lane
+    lane: QueueLane
     owner: int
     is_held: bool
     has_slot: bool
@@ -88,7 +88,7 @@ def take(tx: Transaction, offer: Offer, begin_holding: Callable[[Hold], None]) -
         {(lane.queue, lane.graph, lane.version) for lane in slots},
     )
 
-    def accepts(lane: Lane) -> bool:
+    def accepts(lane: QueueLane) -> bool:
         is_ours = lane.queue in offer.queues and offer.can_run(lane.graph, lane.version)
         # Runs wait behind a full queue whoever serves them, and so do those of a lane that is being run.
         is_in_line = free[lane.queue] <= 0 and lane.queue in busy_queues
@@ -138,7 +138,7 @@ def put_back(tx: Transaction, hold: Hold, was: StoredRun, why: str | None) -> No
     tx.changed.append(hold.run_id)
 
 
-def explain(tx: Transaction, lane: Lane, why: str) -> list[str]:
+def explain(tx: Transaction, lane: QueueLane, why: str) -> list[str]:
     key = lane.queue, lane.graph, lane.version
     query = f"SELECT run_id FROM jido_runs WHERE {IN_LANE} AND due_at <= ? AND note IS NULL LIMIT ?"
     rows = tx.rows(query + "{lock_or_skip}", *key, tx.now(), _EXPLAINED_AT_ONCE)
@@ -158,7 +158,7 @@ def _running(tx: Transaction) -> list[_Running]:
         f" taken_at_seq, {HOLDING} FROM jido_runs"
         " WHERE run_status = 'running' AND COALESCE(left_for, 'runner') = 'runner'"
     )
-    return [_Running(row[0], Lane(*row[1:5]), row[10], tx.is_held(*row[9:]), *row[5:9]) for row in rows]
+    return [_Running(row[0], QueueLane(*row[1:5]), row[10], tx.is_held(*row[9:]), *row[5:9]) for row in rows]
 
 
 def _orphan(tx: Transaction, run: _Running) -> _Candidate:
@@ -168,7 +168,7 @@ def _orphan(tx: Transaction, run: _Running) -> _Candidate:
     return _Candidate(run.lane.due_at, run.run_id, run.lane.queue, run.owner, recoveries)
 
 
-def _first(tx: Transaction, lane: Lane, free: Mapping[str, int], skip: Collection[str]) -> Cursor:
+def _first(tx: Transaction, lane: QueueLane, free: Mapping[str, int], skip: Collection[str]) -> Cursor:
     return tx.send(
         f"SELECT due_at, run_id, queue, owner FROM jido_runs WHERE {IN_LANE} AND NOT run_id {{among}}"
         " ORDER BY due_at LIMIT ?",

@@ -14,8 +14,8 @@ from jido_actors.workflow._control import END
 from jido_actors.workflow._runs.journal import restore
 from jido_actors.workflow._runs.stored import (
     Cancel,
-    Placement,
     Record,
+    RunPlacement,
     Snapshot,
     Standing,
     StoredRun,
@@ -57,7 +57,7 @@ class Head(NamedTuple):
 
 
 @dataclass(slots=True, frozen=True)
-class Lane:
+class QueueLane:
     """The runs of one version of a graph in one queue. The first of them is due at `due_at`."""
 
     queue: str
@@ -153,15 +153,15 @@ def heads(tx: Transaction, wanted: Filter) -> list[Head]:
     return sorted(found, key=lambda each: each.summary.updated_at)[: wanted.limit]
 
 
-def lanes(tx: Transaction) -> Iterator[Lane]:
+def lanes(tx: Transaction) -> Iterator[QueueLane]:
     """Each costs one step in an index, however many runs it has. The first is asked for at once."""
     query = """SELECT queue, graph, version, due_at FROM jido_runs
         WHERE due_at IS NOT NULL AND (queue, graph, version, due_at) > (?, ?, ?, ?)
         ORDER BY queue, graph, version, due_at LIMIT 1"""
 
-    def each(rows: Cursor) -> Iterator[Lane]:
+    def each(rows: Cursor) -> Iterator[QueueLane]:
         while found := rows.fetchall():
-            yield Lane(*found[0])
+            yield QueueLane(*found[0])
             rows = tx.send(query, *found[0][:3], math.inf)
 
     return each(tx.send(query, "", "", "", math.inf))
@@ -216,7 +216,7 @@ def _head(tx: Transaction, row: Row) -> Head:
         stuck = "it is long past due, and no Runner has taken it"
     names = () if awaits == "[]" else tuple(json.loads(awaits))
     node = None if node == END else node
-    placement = Placement(queue, {} if labels == "{}" else json.loads(labels), parent)
+    placement = RunPlacement(queue, {} if labels == "{}" else json.loads(labels), parent)
     return Head(
         run_id,
         Summary(graph, version, status, pending, updated_at, failed_undos, node, wake_at, names),

@@ -11,7 +11,7 @@ import json
 from dataclasses import dataclass
 
 from jido_actors._action.context import new_id
-from jido_actors.workflow._runs.stored import Placement, Record, Summary, Write
+from jido_actors.workflow._runs.stored import Record, RunPlacement, Summary, Write
 from jido_actors.workflow.savers._holders import this_process
 from jido_actors.workflow.savers._sql import families, relay, signals, slots
 from jido_actors.workflow.savers._sql.transaction import FENCE, HOLDING, Dialect, Execute, Transaction, listed
@@ -43,7 +43,7 @@ class Hold:
 def insert(tx: Transaction, hold: Hold, write: Write) -> bool:
     """Store a new run. Gives `False` if its id is taken."""
     assert write.summary is not None
-    run_id, summary, placement = hold.run_id, write.summary, write.placement or Placement()
+    run_id, summary, placement = hold.run_id, write.summary, write.placement or RunPlacement()
     hold.parent = placement.parent
     depth = 0 if placement.parent is None else _admit_child(tx, run_id, placement.parent)
     due_at = "COALESCE(?, {now})" if write.status == "queued" else "?"
