@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 
 from jido_actors._action.context import new_id
 from jido_actors._action.results import Err, Outcome
+from jido_actors._action.targets import AnySupervisor
 from jido_actors.errors import ActionInternalError, ActionTimeoutError, JidoError
 
 
@@ -82,7 +83,7 @@ class Call:
     # Calls with one `group` are a Flow's. Once one that `stops_group` has failed, no batch starts an input.
     group: int = 0
     stops_group: bool = False
-    supervisor: Any = None  # Where it runs, if not where the execution's other calls do.
+    supervisor: AnySupervisor | None = None  # Where it runs, if not where the execution's other calls do.
 
 
 @dataclass(slots=True, eq=False)

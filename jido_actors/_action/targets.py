@@ -15,6 +15,10 @@ from jido_actors.errors import ConfigurationError
 _IMPORT_STRING = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
+class AnySupervisor:
+    """The base of `BaseSupervisor`, for the layers below it. They only pass a supervisor on."""
+
+
 @dataclass(frozen=True)
 class Instruction:
     """A target with some of its input and context filled in, or with a place to run.
@@ -29,7 +33,7 @@ class Instruction:
     target: Any
     params: Any = None
     context: Mapping[str, Any] | None = field(default=None, repr=False)
-    supervisor: Any = field(default=None, repr=False, kw_only=True)
+    supervisor: AnySupervisor | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         require_supervisor(self.supervisor)
@@ -69,7 +73,7 @@ def innermost(target: Any) -> Any:
     return target
 
 
-def supervisor_of(target: Any) -> Any:
+def supervisor_of(target: Any) -> AnySupervisor | None:
     """The one that the target's Instructions name, or `None`. No wrapper can take code out of its sandbox."""
     found = None
     while isinstance(target, Instruction):
@@ -78,7 +82,7 @@ def supervisor_of(target: Any) -> Any:
 
 
 def require_supervisor(given: object) -> None:
-    if given is not None and (isinstance(given, type) or not hasattr(given, "_admit")):
+    if given is not None and not isinstance(given, AnySupervisor):
         message = f"supervisor must be a supervisor, such as jido.Supervisor(), not {type(given).__name__}"
         raise ConfigurationError(message, {"option": "supervisor"})
 

@@ -10,6 +10,7 @@ from jido_actors._action.action import Action
 from jido_actors._action.mappings import as_mapping
 from jido_actors._action.results import Continue, Err, Outcome, Redirect
 from jido_actors._action.targets import (
+    AnySupervisor,
     Instruction,
     innermost,
     is_action,
@@ -56,7 +57,8 @@ class Chain(Machine):
         self._limit = max_continuations
         self._concurrency = max_concurrency
         self._hops = 0
-        self._supervisor: Any = None  # That of the latest Instruction to name one. Later hops stay there.
+        # That of the latest Instruction to name one. Later hops stay there.
+        self._supervisor: AnySupervisor | None = None
         self._flow: Machine | None = None
 
     def start(self, tracing: bool) -> Sequence[Command]:

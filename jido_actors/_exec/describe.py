@@ -10,6 +10,7 @@ from jido_actors._action.mappings import as_mapping
 from jido_actors._action.targets import Instruction, innermost, is_action, not_a_target, supervisor_of
 from jido_actors._exec.run import run
 from jido_actors._pool.base import BaseSupervisor
+from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import ActionExecutionError
 from jido_actors.flow import Flow
 from jido_actors.flow._imports import import_target
@@ -54,7 +55,8 @@ def describe(
         raise not_a_target(inner)
     if not isinstance(inner, str):
         return Description(_describe(target))
-    found = run(Describer(inner), supervisor=supervisor_of(target) or supervisor, timeout=timeout).unwrap()
+    supervisor = chosen(supervisor_of(target) or supervisor)
+    found = run(Describer(inner), supervisor=supervisor, timeout=timeout).unwrap()
     if not (isinstance(found, dict) and {key: type(value) for key, value in found.items()} == _FIELDS):
         raise ActionExecutionError(
             f"the worker sent a malformed description of {inner}", {"reason": "protocol"}

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from jido_actors._action.results import Err
+from jido_actors._action.targets import AnySupervisor
 from jido_actors._call.outcomes import cannot_cross
 from jido_actors._exec.audience import Audience
 from jido_actors._exec.messages import Cause
@@ -80,7 +81,7 @@ class Driver:
         self.placement = placement
         self.trace = trace
         self.variables = contextvars.copy_context()  # The caller's.
-        self.packers: dict[object, Packer] = {}  # By `Call.supervisor`. They hold inputs.
+        self.packers: dict[AnySupervisor | None, Packer] = {}  # By `Call.supervisor`. They hold inputs.
         self._actor = actor
         self._lock = lock
         # Under the lock.

@@ -210,7 +210,7 @@ class ExecutionActor(InlineActor):
                 placement.admit(self, call.supervisor)
             job = self._nested(call, driver) if call.whole else self._prepare(call, driver)
         except JidoError as error:
-            placement.jobs[call] = call  # It never became a job, and ends as one that never started.
+            self._register(call, call, driver)  # It never became a job, and ends as one that never started.
             self._on_job_event(Ended(call, failure=error))
             return
         self._submitting = job

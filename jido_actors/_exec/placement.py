@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+from jido_actors._action.targets import AnySupervisor
 from jido_actors._machine import Call
 from jido_actors._pool.backend import Backend, OwnJob
 from jido_actors._pool.base import Abortable, BaseSupervisor
+from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError
 
 
@@ -18,17 +20,18 @@ class Placement:
         self._others: tuple[BaseSupervisor, ...] = ()  # Those that calls have named.
         self._is_released = False
         # By `Call.supervisor`. No backend stands in for a missing one, which may be a sandbox.
-        self.backends: dict[object, Backend[Any]] = {}
+        self.backends: dict[AnySupervisor | None, Backend[Any]] = {}
         # Changed under the execution's lock. A job leaves only when nothing of it runs.
         self.jobs: dict[object, Call] = {}
 
-    def admit(self, execution: Abortable, named: BaseSupervisor | None) -> None:
+    def admit(self, execution: Abortable, named: AnySupervisor | None) -> None:
         """Get the backend for the calls that name this supervisor. Raises `JidoError` if it has stopped."""
         if named is None:
             self.backends[None] = self.supervisor._admit(execution)
         elif named is self.supervisor:  # It has admitted the execution already, and may be draining by now.
             self.backends[named] = self.backends[None]
         else:
+            named = chosen(named)
             if named not in self._others:
                 self._others += (named,)  # First, so that `release` sees it or we see `release`.
             try:
@@ -38,7 +41,7 @@ class Placement:
                     named._release(execution)
 
     def supervisor_of(self, call: Call) -> BaseSupervisor:
-        return call.supervisor or self.supervisor
+        return self.supervisor if call.supervisor is None else chosen(call.supervisor)
 
     def kill(self, job: object, verdict: JidoError) -> None:
         call = self.jobs.get(job)

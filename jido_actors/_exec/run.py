@@ -10,7 +10,7 @@ from jido_actors._action.context import current_context
 from jido_actors._action.isolation import isolate
 from jido_actors._action.mappings import as_mapping
 from jido_actors._action.results import Continue, Err, Ok
-from jido_actors._action.targets import innermost
+from jido_actors._action.targets import AnySupervisor, innermost
 from jido_actors._exec.audience import NOBODY, Audience, Feed
 from jido_actors._exec.chain import DEFAULT_CONCURRENCY, DEFAULT_CONTINUATIONS, PLAIN_TARGETS, Chain
 from jido_actors._exec.execution import ExecutionActor
@@ -216,7 +216,7 @@ def complete(
 def execution_of(
     machine: Machine,
     context: Mapping[str, Any],
-    supervisor: BaseSupervisor | None,
+    supervisor: AnySupervisor | None,
     timed: bool,
     reply_to: Any = None,
 ) -> ExecutionActor:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
+from jido_actors._action.targets import AnySupervisor
 from jido_actors._loop.interrupts import Latch, has_caught_work, synchronized
 from jido_actors._loop.reactor import Loop, reactor
 from jido_actors._platform.green import why_calls_would_hang
@@ -44,7 +45,7 @@ class Haltable(Protocol):
     def halt(self, drain: float | None) -> None: ...
 
 
-class BaseSupervisor:
+class BaseSupervisor(AnySupervisor):
     """Decides where Actions run. Nothing is started until the first call."""
 
     name = "in_process"  # In events and metrics.

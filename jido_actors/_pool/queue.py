@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 
 from jido_actors._loop.reactor import Loop
-from jido_actors._pool.backend import Ended, Started, no_longer_wanted, stopped
+from jido_actors._pool.backend import Cut, Ended, Started, no_longer_wanted, stopped
 from jido_actors._pool.job import (
     END,
     ENDED,
@@ -110,6 +110,11 @@ class JobQueue:
         job.state, job.place = TRANSITIONS[job.state, SEND], place
         if reports_start:
             job.listener(Started(job, self._loop.now()))
+
+    def cut(self, job: Job, kept: int) -> None:
+        """A batch will start only its first `kept` inputs. Only those are lost if its node is."""
+        job.parcel = job.parcel._replace(size=kept)
+        job.listener(Cut(job, kept))
 
     def put_back(self, jobs: Sequence[Job], is_to_blame: bool = False) -> None:
         """None of these has started. With `is_to_blame`, the first may be what its worker died of."""

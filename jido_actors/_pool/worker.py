@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from jido_actors._loop.reactor import Alarm, Loop
 from jido_actors._pool import speeds
-from jido_actors._pool.backend import STOPPED, Cut, Emitted, Ended, is_timeout, overran, stopped
+from jido_actors._pool.backend import STOPPED, Emitted, Ended, is_timeout, overran, stopped
 from jido_actors._pool.job import KILLING, Job
 from jido_actors._pool.logs import LogSink
 from jido_actors._pool.options import Options
@@ -332,7 +332,7 @@ class Worker:
         self._speeds.note(job.parcel.kind, math.inf)
         unstarted = self._take_tickets()
         if job.parcel.is_batch and not unstarted:
-            job.listener(Cut(job, len(self._replies) + self.shipment.end - self.shipment.due))
+            self._queue.cut(job, len(self._replies) + self.shipment.end - self.shipment.due)
         self._settle(unstarted)
 
 

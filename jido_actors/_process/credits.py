@@ -29,17 +29,17 @@ class Credits:
         """Call the result, on any thread, once the frame is dealt with."""
         self._owed += size + OVERHEAD
         count, self._remainders[kind] = divmod(self._remainders.get(kind, 0) + size + OVERHEAD, CREDIT)
-        return functools.partial(self._loop.call_soon, self._count_as_read, count) if count else _nothing
+        return functools.partial(self._loop.call_soon, self._give_back, count) if count else _nothing
 
     def close(self) -> None:
         self._give = None
 
-    def _count_as_read(self, count: int) -> None:
+    def _give_back(self, count: int) -> None:
         if self._give is not None:
             given = self._give(count)
             self._owed -= given * CREDIT
             if given < count:
-                retry = functools.partial(self._count_as_read, count - given)
+                retry = functools.partial(self._give_back, count - given)
                 self._loop.call_at(self._loop.now() + _RETRY_SECONDS, retry)
 
 

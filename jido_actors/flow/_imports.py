@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.targets import (
+    AnySupervisor,
     innermost,
     is_action,
     not_a_target,
@@ -46,7 +47,7 @@ class ImportUse(NamedTuple):
 
     check: ImportCheck
     path: Path  # The names of the Subflows around the component, and then its own.
-    supervisor: Any  # That of its Instruction, which is the only one that may import it.
+    supervisor: AnySupervisor | None  # That of its Instruction, which is the only one that may import it.
 
     def details(self) -> dict[str, Any]:
         """Where the string is, as an error says it."""

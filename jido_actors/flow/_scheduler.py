@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jido_actors._action.results import Err, Outcome
+from jido_actors._action.targets import AnySupervisor
 from jido_actors._machine import (
     Answer,
     Batch,
@@ -67,7 +68,12 @@ class Scheduler(Machine):
     """Ends with `Finish` of an `Ok`, an `Err`, or a Dispatch expander's `Continue`."""
 
     def __init__(
-        self, flow: Flow, input: Any, context: Mapping[str, Any], max_concurrency: int, supervisor: Any = None
+        self,
+        flow: Flow,
+        input: Any,
+        context: Mapping[str, Any],
+        max_concurrency: int,
+        supervisor: AnySupervisor | None = None,
     ) -> None:
         self.flow = flow
         self._supervisor = supervisor  # For the calls that name none, in place of the execution's.

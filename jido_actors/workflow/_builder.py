@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, Self
 
+from jido_actors._action.targets import AnySupervisor
 from jido_actors.workflow._control import UNSET
 from jido_actors.workflow._graph.check import check
 from jido_actors.workflow._graph.spec import (
@@ -56,7 +57,7 @@ class Graph:
         retry_on: Any = None,
         input: StateFunction | None = None,
         output: str | None = None,
-        supervisor: Any = None,
+        supervisor: AnySupervisor | None = None,
     ) -> Self:
         """Add a step. Its code runs in a worker.
 
@@ -151,7 +152,7 @@ class Graph:
         max_attempts: int | None = None,
         retry_backoff: float = 0.1,
         saver: Saver | None = None,
-        supervisor: Any = None,
+        supervisor: AnySupervisor | None = None,
         directives: Mapping[type, Callable[..., Any]] | None = None,
         migrate: Callable[[Any, dict[str, Any]], Mapping[str, Any]] | None = None,
         older_versions: Collection[int | str] = (),

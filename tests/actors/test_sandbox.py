@@ -255,7 +255,7 @@ def test_requests_that_outrun_the_host_kill_it(run, monkeypatch):
 
 
 def test_logs_that_ignore_their_credit_kill_it(run, monkeypatch):
-    monkeypatch.setattr(Credits, "_count_as_read", lambda *_: None)  # As when a log handler is stuck.
+    monkeypatch.setattr(Credits, "_give_back", lambda *_: None)  # As when a log handler is stuck.
     text = "while True: uplink.current._connection.send(0xB4, 0, bytes(100_000))"
     assert refusal(run, text, uplink=uplink) == ("protocol", True)
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jido_actors._loop.reactor import Loop
-from jido_actors._pool.backend import Cut, Emitted, Ended, Started, Stats, is_timeout, overran
+from jido_actors._pool.backend import Emitted, Ended, Started, Stats, is_timeout, overran
 from jido_actors._pool.job import Job
 from jido_actors._pool.lives import Milestone
 from jido_actors._pool.logs import log_relay
@@ -136,8 +136,7 @@ class RemoteNode:
 
     def _on_cut(self, number: int, kept: int) -> None:
         if (job := self._by_number.get(number)) is not None:
-            job.parcel = job.parcel._replace(size=kept)  # Only these are lost if the node is.
-            job.listener(Cut(job, kept))
+            self._queue.cut(job, kept)
 
     def _on_progress(self, number: int, payload: bytes, ack_id: int) -> None:
         ack = functools.partial(self.channel.post, messages.ACK, ack_id)

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from jido_actors._action.targets import AnySupervisor
 from jido_actors._machine import Call, Close, Command, Deadline, Finish, SetTimer
 from jido_actors.errors import JidoError
 from jido_actors.workflow._engine.commands import ReadInbox, WalkerCommand
@@ -32,7 +33,7 @@ class Agenda:
         self.context = context
         self.absent_keys = tuple(sorted(run.context_keys.difference(context)))  # The run has had them.
         self.may_start: Callable[[], bool] | None = None  # Given to each `Call`.
-        self.supervisor: Any = None  # For the nodes that name none, if not the execution's.
+        self.supervisor: AnySupervisor | None = None  # For the nodes that name none, if not the execution's.
         self.is_inner = False  # The run is walked in its parent's execution, whose deadline it shares.
         self.spans: Spans | None = None
         self.out: list[WalkerCommand] = []  # What the current event will return.

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jido_actors._action.targets import innermost, supervisor_of
+from jido_actors._action.targets import AnySupervisor, innermost, supervisor_of
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors.errors import ConfigurationError, InvalidInputError, JidoError, RoutingError
 from jido_actors.errors._foreign import explained
@@ -50,7 +50,7 @@ class CompiledNode:
         self.supervisor = supervisor_of(spec.node) or spec.supervisor  # The undo's too.
         self.output = spec.output
         self.child: CompiledGraph | None = None
-        self.child_supervisor: Any = None  # The one that the child was compiled with.
+        self.child_supervisor: AnySupervisor | None = None  # The one that the child was compiled with.
         if isinstance(spec.node, Nestable):
             self.child = CompiledGraph(spec.node._graph, spec.node._options)
             self.child_supervisor = spec.node._options.supervisor

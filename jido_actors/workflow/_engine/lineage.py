@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from jido_actors._action.targets import AnySupervisor
 from jido_actors.workflow._engine.compiled import CompiledGraph, CompiledNode
 from jido_actors.workflow._engine.migrate import is_same_or_older
 from jido_actors.workflow._runs.run import Origin, Run
@@ -12,7 +13,7 @@ from jido_actors.workflow.savers.base import conflict
 
 
 class Lineage(NamedTuple):
-    supervisor: Any = None
+    supervisor: AnySupervisor | None = None
     ancestors: tuple[tuple[CompiledGraph, str], ...] = ()  # Each with its node. The parent is last.
     bound_by: int = 0  # How many generations up its supervisor comes from, if it is not its own.
 

@@ -10,7 +10,7 @@ from typing import Any
 from jido_actors._action.action import Runnable
 from jido_actors._action.context import Context
 from jido_actors._action.hints import signature_of
-from jido_actors._action.targets import Instruction, innermost
+from jido_actors._action.targets import AnySupervisor, Instruction, innermost
 from jido_actors.flow import Flow
 from jido_actors.workflow._control import END, UNSET
 from jido_actors.workflow.savers.base import Saver
@@ -36,7 +36,7 @@ class NodeSpec:
     retry_on: Any
     input: StateFunction | None
     output: str | None
-    supervisor: Any = None
+    supervisor: AnySupervisor | None = None
 
     @property
     def runs_whole(self) -> bool:
@@ -96,7 +96,7 @@ class CompileOptions:
     max_attempts: int | None
     retry_backoff: float
     saver: Saver | None
-    supervisor: Any
+    supervisor: AnySupervisor | None
     directives: Mapping[type, Callable[..., Any]] | None
     migrate: Callable[[Any, dict[str, Any]], Mapping[str, Any]] | None
     older_versions: Collection[int | str]
