@@ -357,3 +357,206 @@ def test_in_a_script(tmp_path, options):
             assert [each.call(lambda: RATE) for each in (warmed, warmed, worker)] == [2, 2, 1]
     """
     run_script(tmp_path, script)
+
+
+HOLDERS = """
+import collections, threading
+class Child:
+    n, parent = 1, None
+    def __getstate__(self): return {"n": self.n}
+def adopt(parent, child):
+    child.parent, child.n = parent, 0
+    return child
+class Appending(list):
+    def append(self, child): super().append(adopt(self, child))
+    def extend(self, children): [self.append(each) for each in children]
+    child = property(lambda self: self[0])
+class Keyed(dict):
+    def __setitem__(self, key, child): super().__setitem__(key, adopt(self, child))
+    child = property(lambda self: self["child"])
+class Restored:
+    def __init__(self, child): self.child = child
+    def __setstate__(self, state): self.child = adopt(self, state["child"])
+class Built:
+    def __init__(self, child): self.child = adopt(self, child)
+    def __reduce__(self): return Built, (self.child,)
+class Late:
+    def __init__(self, child): self.child = child
+    def __reduce__(self): return Late, (self.child,), True
+    def __setstate__(self, _): adopt(self, self.child)
+class Slotted:
+    __slots__ = ("child",)
+    def __init__(self, child): self.child = child
+    def __setattr__(self, name, child): object.__setattr__(self, name, adopt(self, child))
+class Deep:
+    def __init__(self, child): self.rows = [({"queue": collections.deque([child])},)]
+    def __setstate__(self, state): adopt(self, (vars(self).update(state), self.child)[1])
+    child = property(lambda self: self.rows[0][0]["queue"][0])
+class Named(collections.namedtuple("Named", "child")):
+    def __new__(cls, child): return super().__new__(cls, adopt(cls, child))
+def holders(child):
+    kinds = Restored, Built, Late, Slotted, Deep, Named
+    return [Appending([child]), Keyed(child=child), *(each(child) for each in kinds)]
+CHILD = Child()
+def load(): CHILD.n, CHILD.parent = 7, "the worker's"
+"""
+# Where the holders are made, and whether the initializer comes across them.
+HOMES = {
+    "script": (HOLDERS + "HELD = holders(CHILD)", "load"),
+    "script, with the initializer": (HOLDERS + "HELD = holders(CHILD)", "lambda: (HELD, load())"),
+    "script, around a module's": ("from state import *\nHELD = holders(CHILD)", "load"),
+    "module": ("from state import *\nfrom held import HELD", "load"),
+    "module that the worker has": ("from state import *\nfrom held import HELD, start", "start"),
+}
+
+
+@pytest.mark.parametrize(("source", "initializer"), HOMES.values(), ids=HOMES)
+def test_no_hook_of_a_holder_writes_into_what_it_changed(tmp_path, source, initializer):
+    (tmp_path / "state.py").write_text(HOLDERS)
+    (tmp_path / "held.py").write_text("from state import *\nHELD = holders(CHILD)\ndef start(): load()")
+    script = f"""
+        def look(holder): return lambda: (CHILD.n, repr(CHILD.parent), holder.child is CHILD)
+        for holder in HELD:
+            with Worker(initializer={initializer}) as warmed:
+                found = [warmed.call(each) for each in (look(holder), look(holder), lambda: CHILD.n)]
+                assert found == [(7, repr("the worker's"), True)] * 2 + [7], (type(holder), found)
+    """
+    run_script(tmp_path, source + textwrap.dedent(script))
+
+
+def test_no_hook_of_an_input_writes_into_what_it_changed(tmp_path):
+    script = """
+        class Around:
+            def __init__(self, box): self.box = box
+            def __setstate__(self, state): adopt(self, state["box"][0]), vars(self).update(state)
+        BOX = [CHILD]
+        def look(given=None): return BOX[0].n
+        with Worker(initializer=load) as warmed:
+            for given in (Around(BOX), [Around(BOX), lambda: 1]):
+                assert "pass a copy.deepcopy" in warmed.run(look, given=given).error.message
+                assert warmed.call(look) == 7
+            assert [warmed.call(look, given=each) for each in (Around([CHILD]), holders(CHILD))] == [7, 7]
+    """
+    run_script(tmp_path, HOLDERS + textwrap.dedent(script))
+
+
+def test_a_holder_with_no_hook_may_hold_the_workers_part_in_any_way():
+    source = """
+        import collections, dataclasses, typing, pydantic
+        @dataclasses.dataclass(frozen=True)
+        class Frozen: get: object
+        class Named(typing.NamedTuple): get: object
+        class Model(pydantic.BaseModel): get: object
+        class Table(collections.UserDict):
+            def __setitem__(self, key, value): self.data[key] = value
+        HELD = [each(get=TABLE.get) for each in (Frozen, Named, Model)], Table(get=TABLE.get)
+        def f(): return [each.get("n") for each in HELD[0]], HELD[1]["get"]("n")
+    """
+    scope = notebook(source, notebook(SERVICE))
+    with Worker(initializer=scope["load"]) as worker:
+        assert worker.call(scope["f"]) == ([7, 7, 7], 7)
+
+
+SERVICE = """
+    import threading
+    TABLE = {}
+    SHELF = [TABLE]
+    class Service:
+        def __init__(self, tables): self.tables, self.rate, self.lock = tables, 1, threading.Lock()
+        def __getstate__(self): return self.tables, self.rate
+        def __setstate__(self, state): (self.tables, self.rate), self.lock = state, threading.Lock()
+    class Copying(Service):
+        def __setstate__(self, state): self.tables = [dict(each) for each in state[0]]
+    def load(): TABLE["n"] = 7
+"""
+
+
+def test_a_holder_with_a_hook_follows_the_host_and_holds_the_workers_part():
+    scope = notebook(SERVICE)
+    notebook("service = Service(SHELF)", scope)
+    notebook("def f(): return service.rate, service.tables is SHELF, SHELF[0] is TABLE, TABLE", scope)
+    with Worker(initializer=scope["load"]) as worker:
+        for scope["service"].rate in (1, 2):
+            assert worker.call(scope["f"]) == (scope["service"].rate, True, True, {"n": 7})
+
+
+def test_a_holder_with_a_hook_may_hold_a_model_whose_list_it_changed():
+    source = """
+        import pydantic
+        class Settings(pydantic.BaseModel): paths: list
+        SETTINGS = Settings(paths=[])
+        service = Service(SETTINGS)
+        def load(): SETTINGS.paths.append(7)
+        def f(): return service.tables is SETTINGS, SETTINGS.paths
+    """
+    scope = notebook(source, notebook(SERVICE))
+    with Worker(initializer=scope["load"]) as worker:
+        assert [worker.call(scope["f"]) for _ in range(2)] == [(True, [7])] * 2
+
+
+def test_a_frame_that_it_changed_is_the_workers():
+    pytest.importorskip("pandas")
+    source = """
+        import pandas
+        FRAME = pandas.DataFrame({"a": [1, 2], "b": ["x", "y"]})
+        def load(): FRAME.loc[0, "a"] = 7
+        def f(): return FRAME.a.tolist()
+    """
+    scope = notebook(source)
+    with Worker(initializer=scope["load"]) as worker:
+        assert [worker.call(scope["f"]) for _ in range(2)] == [[7, 2]] * 2
+
+
+@pytest.mark.parametrize("holder", ["Copying(SHELF)", "Service([TABLE.get])"])
+def test_a_holder_with_a_hook_is_refused_if_the_workers_part_cannot_be_put_in_it(holder):
+    source = f"""
+        service = {holder}
+        class App: services = [service]
+        def around(service): return lambda: service
+        def tool(): pass
+        tool.service = service
+        WAYS = [lambda: service, lambda: App, around(service), lambda given=(service,): 1, tool]
+        WAYS += [service.__init__, __import__("jido_actors").action(service.__init__)]
+    """
+    scope = notebook(source, notebook(SERVICE))
+    with Worker(initializer=scope["load"]) as worker:
+        for way in scope["WAYS"]:
+            error = worker.run(way).error
+            assert (
+                error.type == "configuration_error" and f"made by {holder.partition('(')[0]}" in error.message
+            )
+        assert worker.call(notebook("def g(): return SHELF", scope)["g"]) == [{"n": 7}]
+
+
+@pytest.mark.parametrize("is_imported", [True, False], ids=["module", "script"])
+def test_a_container_that_is_passed_before_the_code_that_names_it_is_refused_too(tmp_path, is_imported):
+    source = """
+        import copy, types
+        ROWS, OTHER = [], []
+        def load(): ROWS.append(7), len(OTHER)
+        def call(given, f): return f(), given
+        def call_with_context(f, context: __import__("jido_actors").Context): return f()
+    """
+    (tmp_path / "state.py").write_text(textwrap.dedent(source))
+    script = f"""
+        {"from state import *" if is_imported else source}
+        with Worker(initializer=load) as warmed, warmed.supervisor.as_default():
+            for box in ([ROWS], (ROWS,), {{"deep": [ROWS]}}, types.SimpleNamespace(rows=ROWS)):
+                read = lambda: "7" in repr(box)
+                class Reader:
+                    def __call__(self): return read()
+                for f in (read, Reader()):
+                    results = [
+                        warmed.run(call, given=box, f=f),
+                        warmed.run(call, f=f, given=box),
+                        jido.run(call_with_context, {{"f": f}}, {{"box": box}}),
+                        jido.run(call, {{"given": 1, "f": int}}, {{"box": box, "f": f}}),
+                    ]
+                    assert all("pass a copy.deepcopy" in repr(each) for each in results), results
+            box, plain = [ROWS], [OTHER]
+            assert warmed.call(call, given=copy.deepcopy(box), f=lambda: box) == ([[7]], [[]])
+            assert warmed.call(call, given=ROWS, f=lambda: box) == ([[7]], [])
+            assert warmed.call(call, given=box, f=lambda: ROWS) == ([7], [[]])
+            assert warmed.call(call, given=plain, f=lambda: plain) == ([[]], [[]])
+    """
+    run_script(tmp_path, script)

@@ -98,7 +98,7 @@ def claiming_changes() -> Iterator[None]:
 
 def _with_holders(objects: list[object], changed: set[int]) -> set[int]:
     """Ids. A holder with a `__setstate__` counts as changed too, since its copy may write into its parts."""
-    writers = {id(each) for each in objects if aliases.has_own_setstate(type(each))}
+    writers = {id(each) for each in objects if aliases.has_own(type(each), "__setstate__")}
     if not writers or not changed:
         return changed
     holders = collections.defaultdict(list)

@@ -1,31 +1,29 @@
 """In the host: an initializer, and what each call brings for its sake.
 
 The host does not know what the initializer will keep or change. So a call brings all the code that it may
-have kept, and points out each object that it may have changed. `claims` is the worker's end.
+have kept, and points out each object that it may have changed: see `alias_pickler`.
+`claims` is the worker's end.
 """
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, MappingProxyType, NoneType
 from typing import Any, NamedTuple
 
-from jido_actors._wire.code import aliases, claims
+from jido_actors._wire.code import claims
 from jido_actors._wire.code.diagnosis import first_fault
-from jido_actors._wire.code.faults import PackError
 from jido_actors._wire.code.names import names_in
 from jido_actors._wire.code.parcels import Definition, Packed
 from jido_actors._wire.code.pickler import CODE_TYPES
 from jido_actors._wire.code.places import Place, Places, imported_modules, is_data
-from jido_actors._wire.code.session import Global, Mark, Reduction, Step
+from jido_actors._wire.code.session import Mark, Reduction, Step
 from jido_actors._wire.code.singletons import first_memo
 from jido_actors._wire.code.stored import CallPickler
 
 _NEVER_CHANGED = (NoneType, int, float, str, bytes, tuple, frozenset, CodeType, Step, Mark, *CODE_TYPES)
-_NOTHING = object()
 _RUN_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
@@ -96,57 +94,3 @@ def _may_live_on(start: Any) -> bool:
 def _defines_code(code: CodeType) -> bool:
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
     return any(each.co_name not in _RUN_AT_ONCE or _defines_code(each) for each in inner)
-
-
-class AliasPickler(CallPickler):
-    """Where code reaches an object that the initializer may have changed, it writes more than a copy.
-
-    That is its index among the objects that went with the initializer, and its places in modules.
-    """
-
-    def __init__(
-        self, borrow: bool, unsendable: Mapping[Global, PackError], initializer: Initializer
-    ) -> None:
-        self._objects, self._places = initializer.objects, initializer.places
-        self._last: object = _NOTHING  # The next time that it is met, its copy is meant.
-        self._aliased: dict[int, aliases.Alias] = {}  # By id. The memo keeps them alive.
-        if self._places:
-            self._places.read_new_modules()
-        super().__init__(borrow, unsendable)
-
-    def persistent_id(self, obj: object) -> tuple[object, ...] | None:
-        if obj is self._last:  # The pickler asks again, about the copy.
-            self._last = _NOTHING
-            return None
-        if not self.session.within_code:
-            return None
-        index = self._objects[id(obj)][0] if id(obj) in self._objects else None
-        places = self._places.of(obj) if self._places else []
-        if index is None and not places:
-            return None
-        self._last = obj
-        self._aliased[id(obj)] = index, places
-        # A new tuple each time, since it would not look into one that it has in its memo.
-        return index, places, obj
-
-    def reducer_override(self, obj: Any) -> Reduction:
-        reduction = super().reducer_override(obj)
-        if id(obj) not in self._aliased:
-            return reduction
-        reduction = self.spelled_out(obj, reduction)
-        if type(reduction) is not tuple:
-            return reduction
-        # The host's state is for the copy, and must not be written over the worker's own object or its parts.
-        alias = self._aliased[id(obj)]
-        make, arguments, state, items, pairs, fill = (*reduction, None, None, None, None)[:6]
-        has_state = any(part is not None for part in (state, items, pairs))
-        made = aliases.make_copy, (alias, make, arguments, has_state), state, items, pairs
-        if fill is None and not aliases.has_own_setstate(type(obj)):
-            return made
-        # After a function that sets the state, the object is met again.
-        met_again = Mark(functools.partial(setattr, self, "_last", obj))
-        return *made, Step(_first, Step(functools.partial, aliases.fill_copy, alias, fill), met_again)
-
-
-def _first(value: object, _: object) -> object:
-    return value

@@ -80,6 +80,7 @@ class Loader:
 
     def _unpickler(self, input: Received) -> _Unpickler:
         aliases.not_the_hosts.clear()
+        aliases.unfit.clear()
         head = [part for part in (self._target, self._extras) if part is not None]
         buffers = [buffer for part in head for buffer in part.opened(copy=True)]
         data = b"".join([part.data for part in (*head, input)])
@@ -92,11 +93,11 @@ class _Unpickler(pickle.Unpickler):
     copies: dict[int, tuple[object, list[Place]]] | None = None  # Of modules' objects, by id.
 
     def persistent_load(self, pid: tuple[int | None, list[Place], object]) -> object:
-        """See `initializer.AliasPickler`."""
+        """See `alias_pickler.AliasPickler`."""
         index, places, copy = pid
         found = aliases.own_or(copy, (index, places))
         if found is not copy:
-            aliases.not_the_hosts.add(id(found))
+            aliases.not_the_hosts[id(found)] = copy
         elif places and index not in scope.owned_objects:
             self.copies = self.copies or {}
             self.copies[id(copy)] = copy, places
@@ -107,6 +108,8 @@ class _Unpickler(pickle.Unpickler):
         value = self.load()
         while self.copies:
             module_claims.check(*self.copies.popitem()[1])
+        if aliases.unfit:
+            aliases.check_holders(value, self.memo)
         return value
 
     def load_data(self) -> Any:

@@ -18,11 +18,12 @@ from jido_actors._action.hints import local_names
 from jido_actors._action.targets import Sealed
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._machine import Batch, Call
+from jido_actors._wire.code.alias_pickler import AliasPickler, HookPickler
 from jido_actors._wire.code.diagnosis import Fault, faults_in
 from jido_actors._wire.code.faults import PackError, blame
 from jido_actors._wire.code.functions import CacheDefinition
 from jido_actors._wire.code.importable import has_import_name
-from jido_actors._wire.code.initializer import AliasPickler, Initializer
+from jido_actors._wire.code.initializer import Initializer
 from jido_actors._wire.code.parcels import Definition, Field, Packed
 from jido_actors._wire.code.sealing import unseal
 from jido_actors._wire.code.session import Global, Session, Step
@@ -104,7 +105,7 @@ class Packer:
                 if is_single and self._initializer is None:
                     inputs = [self._input(head.pickler, call.input)]
                 else:
-                    inputs = self._inputs(head, call, needs, self._pickler(False))
+                    inputs = self._inputs(head, call, needs, self._pickler_after(head))
                 break
             except _Unsendable as failure:
                 self._leave_out(failure)
@@ -126,8 +127,13 @@ class Packer:
             return AliasPickler(self._borrow, self._unsendable, self._initializer)
         return CallPickler(self._borrow, self._unsendable)
 
+    def _pickler_after(self, head: _Head) -> CallPickler:
+        if self._initializer and isinstance(head.pickler, AliasPickler) and head.pickler.aliased:
+            return HookPickler(self._borrow, self._unsendable, self._initializer)
+        return self._pickler(False)
+
     def _met_code_unprepared(self, pickler: CallPickler) -> bool:
-        return bool(self._initializer and pickler.session.code) and type(pickler) is CallPickler
+        return bool(self._initializer and pickler.session.code) and type(pickler) is not AliasPickler
 
     def _head(self, call: Call, target: Any, name: Name, for_code: bool) -> _Head:
         series = call.series
