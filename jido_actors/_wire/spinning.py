@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable
 from time import monotonic
 
-_SPIN_SECONDS = 150e-6
+# It outlasts a call that counts as quick, with its frames. Who gives up sooner pays for both spin and sleep.
+_SPIN_SECONDS = 400e-6
 _CROWDED_SECONDS = 1e-3  # A yield that lasts this long has given the core to somebody who needs it.
 _REST_SECONDS = 0.05
 
