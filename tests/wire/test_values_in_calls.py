@@ -1,10 +1,12 @@
 """Ordinary values as results, as progress, and in a workflow's checkpoints."""
 
+import copyreg
 import dataclasses
 import errno
 import gc
 import numbers
 import traceback
+from unittest import mock
 
 import attrs
 import pytest
@@ -210,6 +212,19 @@ def test_an_exception_that_tblib_pickles_comes_up_whole_and_with_its_cause():
     pytest.importorskip("tblib")
     with jido.Executor(1, initializer=install_tblib) as executor:
         assert all_fields(executor.submit(chained_exceptions).result()) == all_fields(chained_exceptions())
+
+
+@mock.patch.dict(copyreg.dispatch_table)
+def test_an_exception_that_tblib_pickles_goes_down_whole_and_with_its_cause(processes):
+    errors = chained_exceptions()
+    assert jido.run(all_fields, {"errors": errors}, supervisor=processes)  # It may be installed at any time.
+    install_tblib()
+    assert jido.run(all_fields, {"errors": errors}, supervisor=processes) == jido.Ok(all_fields(errors))
+
+
+@mock.patch.dict(copyreg.dispatch_table, {Abort: lambda error: (str, ("registered",))})
+def test_the_applications_pickler_for_an_exception_is_used(processes):
+    assert jido.run(lambda error: error, {"error": Abort(1)}, supervisor=processes) == jido.Ok("registered")
 
 
 @pytest.mark.parametrize("letters", ["ab", "é日🙂", "a\ud800"], ids=ascii)

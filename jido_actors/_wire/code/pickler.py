@@ -22,7 +22,7 @@ from jido_actors._wire.code.parcels import Packed
 from jido_actors._wire.code.reducers import REDUCERS, reduce_proxy
 from jido_actors._wire.code.session import Global, Mark, Reduction, Session, Step
 from jido_actors._wire.code.stream import Stream
-from jido_actors._wire.codec import is_mispickled, reduce_exception
+from jido_actors._wire.codec import reduce_exception
 
 Reducer = Callable[[Session, Any], Reduction]
 
@@ -147,10 +147,10 @@ def _plain_reducer_for(cls: type) -> Callable[[Any], Reduction] | None:
         return _reduce_file
     if (known := REDUCERS.get(cls) or singletons.REDUCERS.get(cls) or _CLOUDPICKLES.get(cls)) is not None:
         return known
+    if issubclass(cls, BaseException):
+        return reduce_exception
     if cls in Pickler.dispatch_table:
         return None
-    if is_mispickled(cls):
-        return reduce_exception
     if cls is type(os.environb):
         return singletons.reduce_environment
     if singletons.is_sentinel_class(cls):

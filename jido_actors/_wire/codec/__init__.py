@@ -1,6 +1,6 @@
 """Values as bytes, with their types kept: replies from workers, and checkpoints. `_format` has the layout."""
 
-from jido_actors._wire.codec._exceptions import is_mispickled, reduce_exception
+from jido_actors._wire.codec._exceptions import reduce_exception
 from jido_actors._wire.codec._excluded import excluded_fields, exclusions_seen
 from jido_actors._wire.codec._faults import CodecError
 from jido_actors._wire.codec._protocols import Unfit, Unknown
@@ -20,7 +20,6 @@ __all__ = [
     "exclusions_seen",
     "functions_for",
     "importing_frame_libraries",
-    "is_mispickled",
     "is_small_and_plain",
     "reduce_exception",
     "register_type",

@@ -115,7 +115,7 @@ def _check_positions(exception: Exception) -> None:
         require(all(each is None or -1 <= each <= _MAX_COLUMN for each in columns), "too far a column")
 
 
-def is_mispickled(cls: type) -> bool:
+def _is_mispickled(cls: type) -> bool:
     """Whether pickle would lose a field, or hand `args` to an `__init__` written for other arguments."""
     if BaseException not in bases(cls) or _is_in_python(cls, "__reduce__", "__reduce_ex__"):
         return False
@@ -128,12 +128,12 @@ def reduce_exception(exception: BaseException) -> Any:
     registered = copyreg.dispatch_table.get(cls)
     if getattr(registered, "__module__", None) == _TBLIB:
         return _with_links(exception)
-    return _by_fields(exception) if registered is None and is_mispickled(cls) else NotImplemented
+    return _by_fields(exception) if registered is None and _is_mispickled(cls) else NotImplemented
 
 
 def _with_links(exception: BaseException) -> Any:
     """What tblib's pickler is there to add. By itself, it loses fields that are kept outside `__dict__`."""
-    reduction = _by_fields(exception) if is_mispickled(type(exception)) else NotImplemented
+    reduction = _by_fields(exception) if _is_mispickled(type(exception)) else NotImplemented
     if reduction is NotImplemented:
         reduction = exception.__reduce_ex__(5)
     if isinstance(reduction, str):
