@@ -19,7 +19,7 @@ from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire.code import Packed
 from jido_actors._wire.code.diagnosis import first_fault
 from jido_actors._wire.code.pickler import Pickler
-from jido_actors._wire.code.stream import Stream
+from jido_actors._wire.code.stream import PickleStream
 from jido_actors.errors import ActorError, InvalidInputError
 
 RECEIVE: Final = 0  # message
@@ -118,7 +118,7 @@ def pack_value(value: Any, root: str, shown: Callable[[Any], Any] = lambda value
     """Only what may hold code pays for the code pickler."""
     try:
         try:
-            _PlainPickler(stream := Stream(False), 5, buffer_callback=stream.keep_in_band).dump(value)
+            _PlainPickler(stream := PickleStream(False), 5, buffer_callback=stream.keep_in_band).dump(value)
         except _NeedsCode:
             return Pickler().pack(value)
         return stream.take(b"")

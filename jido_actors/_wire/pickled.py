@@ -30,7 +30,7 @@ from jido_actors._wire.code.inheritance import may_be_inherited, reduce_inherite
 from jido_actors._wire.code.parcels import Received
 from jido_actors._wire.code.scope import KEY
 from jido_actors._wire.code.session import Reduction
-from jido_actors._wire.code.stream import Stream
+from jido_actors._wire.code.stream import PickleStream
 from jido_actors._wire.codec import CodecError, reduce_exception
 from jido_actors._wire.codec._faults import described
 from jido_actors._wire.codec._refs import reduce_ref
@@ -48,7 +48,7 @@ def dump(value: Any, blobs: list[Buffer] | None) -> bytes:
     if blobs is None:
         _Pickler(file := io.BytesIO()).dump(value)
         return file.getvalue()
-    stream = Stream(borrow=True)
+    stream = PickleStream(borrow=True)
     _Pickler(stream, stream.keep_in_band).dump(value)
     data, buffers, layout = stream.take(b"")
     if buffers:

@@ -19,7 +19,7 @@ from jido_actors._wire.code.initializer import Initializer
 from jido_actors._wire.code.parcels import Packed
 from jido_actors._wire.code.pickler import CODE_TYPES, Pickler
 from jido_actors._wire.code.places import is_data
-from jido_actors._wire.code.session import Global, Mark, Reduction, Step
+from jido_actors._wire.code.session import Deferred, Global, PickleMark, Reduction
 from jido_actors._wire.code.stored import CallPickler
 
 _NOTHING = object()
@@ -85,9 +85,9 @@ class HookPickler(CallPickler):
         if fill is None and not is_filled_by_hook:
             return *made, *rest
         # After a function that sets the state, the object is met again.
-        met_again = Mark(functools.partial(setattr, self, "_last", obj))
-        filler = Step(functools.partial, aliases.fill_copy, alias, fill, is_filled_by_hook)
-        return *made, (items, pairs, state), None, None, Step(_first, filler, met_again)
+        met_again = PickleMark(functools.partial(setattr, self, "_last", obj))
+        filler = Deferred(functools.partial, aliases.fill_copy, alias, fill, is_filled_by_hook)
+        return *made, (items, pairs, state), None, None, Deferred(_first, filler, met_again)
 
     def _leads_to_an_alias(self, parts: object) -> bool:
         """It spares the worker a search, which could be of the same large table for each of many holders."""
@@ -114,7 +114,7 @@ class AliasPickler(HookPickler):
         super().__init__(borrow, unsendable, initializer)
 
     def pack(self, value: Any) -> Packed:
-        return super().pack(Step(_first, value, _Late(self._check_of_named)))
+        return super().pack(Deferred(_first, value, _Late(self._check_of_named)))
 
     def follow(self, other: Pickler) -> None:
         super().follow(other)
@@ -161,7 +161,7 @@ class _Late:
 
 
 def _hooks_of(cls: type) -> set[str]:
-    if issubclass(cls, (Step, Mark, _Late, *CODE_TYPES)):
+    if issubclass(cls, (Deferred, PickleMark, _Late, *CODE_TYPES)):
         return set()
     hooks = {name for name in _HOOKS if has_own(cls, name)}
     return hooks | {"__reduce__"} if cls in Pickler.dispatch_table else hooks
@@ -174,7 +174,7 @@ def _takes_state_by_hook(hooks: set[str], state: object, fill: object) -> bool:
 
 
 def _is_hook(function: Any, arguments: tuple[Any, ...]) -> bool:
-    if type(function) is Step:  # See `classes.with_methods_first`.
+    if type(function) is Deferred:  # See `classes.with_methods_first`.
         return True
     if isinstance(function, type):
         return has_own(function, "__new__", "__init__", *_FOR_CONTENTS)

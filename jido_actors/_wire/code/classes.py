@@ -25,7 +25,7 @@ from jido_actors._wire.code import models, modules
 from jido_actors._wire.code.importable import is_importable, is_runtime
 from jido_actors._wire.code.names import quoted_names
 from jido_actors._wire.code.scope import scope, sent
-from jido_actors._wire.code.session import Mark, Reduction, Session, Step
+from jido_actors._wire.code.session import Deferred, PickleMark, Reduction, Session
 
 _MISSING = object()
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -59,12 +59,17 @@ def reduce_class(session: Session, cls: type) -> Reduction:
         members,
         annotations,
         list(filter(None, virtual)),
-        Mark(functools.partial(session.unfilled.pop, id(cls), None)),
+        PickleMark(functools.partial(session.unfilled.pop, id(cls), None)),
     )
     namespace = _first_namespace(cls)
-    metaclass = Step(type, cls.__base__) if _is_structure(cls) else type(cls)  # Some of those have no name.
+    # Some metaclasses of structures have no name.
+    metaclass = Deferred(type, cls.__base__) if _is_structure(cls) else type(cls)
     arguments = assign_token(cls), metaclass, cls.__name__, cls.__qualname__, cls.__bases__, namespace
-    steps = Step(_fill_class, cls, *state), _globals_for(session, cls, annotations), session.entering_code()
+    steps = (
+        Deferred(_fill_class, cls, *state),
+        _globals_for(session, cls, annotations),
+        session.entering_code(),
+    )
     return _skeleton, arguments, steps, None, None, _finish
 
 
@@ -118,7 +123,7 @@ def _globals_for(session: Session, cls: type, annotations: dict[str, Any]) -> An
     home = modules.listed_stand_in(variables) if names else modules.stand_in(session, variables)
     if variables.get(cls.__qualname__) is cls:
         names.append(cls.__qualname__)  # So that an Action can pickle its instances.
-    return Step(_bind, home, modules.read_globals(session, variables, names)) if names else home
+    return Deferred(_bind, home, modules.read_globals(session, variables, names)) if names else home
 
 
 def with_methods_first(session: Session, cls: type, reduction: Reduction) -> Reduction:
@@ -134,7 +139,7 @@ def with_methods_first(session: Session, cls: type, reduction: Reduction) -> Red
     is_plain = make is copyreg.__newobj__ and len(arguments) == 1  # type: ignore[attr-defined]
     if is_plain and not any("__getstate__" in vars(base) for base in cls.__mro__[:-1]):
         make = blank  # Its state is all there is. A singleton's `__new__` would look for this very instance.
-    return Step(_then, Step(_give_methods, cls, methods), make), arguments, *state
+    return Deferred(_then, Deferred(_give_methods, cls, methods), make), arguments, *state
 
 
 def reduce_member(member: enum.Enum) -> Reduction:

@@ -24,7 +24,7 @@ from jido_actors._wire.code.importable import imported, is_importable, is_runtim
 from jido_actors._wire.code.names import names_in, quoted_names, submodules
 from jido_actors._wire.code.parcels import Definition, Packed
 from jido_actors._wire.code.scope import KEY, NAMESPACES, scope
-from jido_actors._wire.code.session import Reduction, Session, Step
+from jido_actors._wire.code.session import Deferred, Reduction, Session
 from jido_actors._wire.code.tokens import tokens_of
 
 CacheWrapper = type(functools.cache(print))
@@ -40,7 +40,7 @@ def reduce_function(session: Session, function: types.FunctionType) -> Reduction
     cells = [_cell(session, *each) for each in zip(function.__closure__ or (), tokens[1:], strict=True)]
     annotations, contents = annotations_of(function), closure_of(function)
     if uses_workers_globals(function):
-        home, found, packages = Step(imported, variables["__name__"]), None, []
+        home, found, packages = Deferred(imported, variables["__name__"]), None, []
     else:
         home = modules.stand_in(session, variables)
         found = modules.read_globals(session, variables, global_names(function, annotations))
@@ -75,9 +75,11 @@ def closure_of(function: types.FunctionType) -> dict[str, Any]:
     return contents
 
 
-def _cell(session: Session, cell: types.CellType, token: str) -> Step:
+def _cell(session: Session, cell: types.CellType, token: str) -> Deferred:
     """It is filled later, since its contents may lead back to the function that it is needed for."""
-    return session.stand_ins.get(id(cell)) or session.stand_ins.setdefault(id(cell), Step(_cell_for, token))
+    return session.stand_ins.get(id(cell)) or session.stand_ins.setdefault(
+        id(cell), Deferred(_cell_for, token)
+    )
 
 
 def _submodules(code: types.CodeType, values: list[Any]) -> list[types.ModuleType]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from jido_actors._wire.code.importable import imported
 from jido_actors._wire.code.scope import scope
-from jido_actors._wire.code.session import Reduction, Session, Step
+from jido_actors._wire.code.session import Deferred, Reduction, Session
 from jido_actors._wire.code.singletons import reduce_if_owned
 
 
@@ -43,7 +43,7 @@ def _reduce_random(session: Session, generator: random.Random) -> Reduction:
     hidden = reduce_if_owned(generator, "random")  # The one behind `random.randint`.
     if hidden is not NotImplemented or not session.within_code:
         return hidden
-    copy = Step(type(generator))
+    copy = Deferred(type(generator))
     copy.reduction = generator.__reduce_ex__(5)  # A subclass may hold more than the stream.
     return _reseeded, (copy, generator.getrandbits(128))
 

@@ -19,11 +19,23 @@ from jido_actors._wire.code.names import names_in
 from jido_actors._wire.code.parcels import Definition, Packed
 from jido_actors._wire.code.pickler import CODE_TYPES
 from jido_actors._wire.code.places import Place, Places, imported_modules, is_data
-from jido_actors._wire.code.session import Mark, Reduction, Step
+from jido_actors._wire.code.session import Deferred, PickleMark, Reduction
 from jido_actors._wire.code.singletons import first_memo
 from jido_actors._wire.code.stored import CallPickler
 
-_NEVER_CHANGED = (NoneType, int, float, str, bytes, tuple, frozenset, CodeType, Step, Mark, *CODE_TYPES)
+_NEVER_CHANGED = (
+    NoneType,
+    int,
+    float,
+    str,
+    bytes,
+    tuple,
+    frozenset,
+    CodeType,
+    Deferred,
+    PickleMark,
+    *CODE_TYPES,
+)
 _RUN_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
@@ -42,7 +54,7 @@ def pack_initializer(initializer: Callable[[], object]) -> Initializer:
     pickler.session.within_code = True
     contents = _Contents(pickler, initializer)
     try:
-        packed = pickler.pack(Step(claims.arrived, Step(claims.arriving), initializer, contents))
+        packed = pickler.pack(Deferred(claims.arrived, Deferred(claims.arriving), initializer, contents))
     except Exception as error:
         raise first_fault("initializer", initializer, error) from error
     objects = {id(each): (index, each) for index, each in enumerate(contents.objects)}

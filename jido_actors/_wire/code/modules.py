@@ -10,7 +10,7 @@ from typing import Any
 
 from jido_actors._wire.code.importable import imported, is_findable, is_importable
 from jido_actors._wire.code.scope import KEY, Origin, scope
-from jido_actors._wire.code.session import Reduction, Session, Step
+from jido_actors._wire.code.session import Deferred, Reduction, Session
 from jido_actors._wire.unsent import roster_of
 
 _BASICS = ("__name__", "__package__", "__file__")
@@ -26,11 +26,11 @@ def module_with(variables: dict[str, Any]) -> types.ModuleType | None:
     return module if getattr(module, "__dict__", None) is variables else None
 
 
-def stand_in(session: Session, variables: dict[str, Any]) -> Step:
+def stand_in(session: Session, variables: dict[str, Any]) -> Deferred:
     """Loads as the worker's module for these globals."""
     step = session.stand_ins.get(id(variables))
     if step is None:
-        step = session.stand_ins[id(variables)] = Step(_module, *origin_of(variables))
+        step = session.stand_ins[id(variables)] = Deferred(_module, *origin_of(variables))
     return step
 
 
@@ -49,9 +49,9 @@ def origin_of(variables: dict[str, Any]) -> Origin:
     return Origin(key, basics, getattr(spec, "name", name), is_listed, roster)
 
 
-def listed_stand_in(variables: dict[str, Any]) -> Step:
+def listed_stand_in(variables: dict[str, Any]) -> Deferred:
     """As `stand_in`, for a module that somebody will look for in `sys.modules`."""
-    return Step(_module, *origin_of(variables)._replace(is_listed=True))
+    return Deferred(_module, *origin_of(variables)._replace(is_listed=True))
 
 
 def read_globals(session: Session, variables: dict[str, Any], names: Iterable[str]) -> Globals:

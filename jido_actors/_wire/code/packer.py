@@ -26,7 +26,7 @@ from jido_actors._wire.code.importable import has_import_name
 from jido_actors._wire.code.initializer import Initializer
 from jido_actors._wire.code.parcels import Definition, Field, Packed
 from jido_actors._wire.code.sealing import unseal
-from jido_actors._wire.code.session import Global, Session, Step
+from jido_actors._wire.code.session import Deferred, Global, Session
 from jido_actors._wire.code.sharing import WORTH_SHARING, SharedValues
 from jido_actors._wire.code.stored import CallPickler
 from jido_actors._wire.frames import Buffer
@@ -71,7 +71,7 @@ class _Unsendable(Exception):
 
 
 class Packer:
-    """Packs the calls of one execution, one at a time. With `borrow`, it copies no arrays: see `Stream`."""
+    """Packs one execution's calls, one at a time. With `borrow`, it copies no arrays: see `PickleStream`."""
 
     __slots__ = ("_borrow", "_initializer", "_shared", "_unsendable", "classes")
 
@@ -159,7 +159,7 @@ class Packer:
 
     def _target(self, pickler: CallPickler, target: Any) -> Packed:
         if isinstance(target, Sealed):
-            target = Step(unseal, target.code, next(_streams))
+            target = Deferred(unseal, target.code, next(_streams))
         elif type(target) is FunctionType and local_names(target):
             target = Action(target)  # It takes those along.
         value = target, () if self._initializer is None else self._initializer.code

@@ -20,8 +20,8 @@ from jido_actors._wire.code.faults import PackError
 from jido_actors._wire.code.importable import has_import_name, imported, is_runtime, path_through_wrappers
 from jido_actors._wire.code.parcels import Packed
 from jido_actors._wire.code.reducers import REDUCERS, reduce_proxy
-from jido_actors._wire.code.session import Global, Mark, Reduction, Session, Step
-from jido_actors._wire.code.stream import Stream
+from jido_actors._wire.code.session import Deferred, Global, PickleMark, Reduction, Session
+from jido_actors._wire.code.stream import PickleStream
 from jido_actors._wire.codec import reduce_exception
 
 Reducer = Callable[[Session, Any], Reduction]
@@ -31,7 +31,7 @@ CODE_TYPES = (types.FunctionType, type, types.ModuleType, Action, functions.Cach
 _CLOUDPICKLES = cloudpickle.Pickler.dispatch_table.maps[0]
 _NOTHING: Mapping[Global, PackError] = {}
 # By class. Any other class may be dropped or changed, so each pickler works its reducer out anew.
-_lasting_reducers: dict[type, Reducer | None] = {Mark: None}
+_lasting_reducers: dict[type, Reducer | None] = {PickleMark: None}
 # By id: the functions and classes that we are made of, once they are found to go by name. A pickle of code is
 # full of them. Not the standard library's functions, which a program may replace.
 _FOUNDATION = ("jido_actors", "cloudpickle", "pydantic", "pydantic_core")
@@ -47,7 +47,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, borrow: bool = False, unsendable: Mapping[Global, PackError] = _NOTHING) -> None:
         self.session = Session(unsendable)
         self._reducers: dict[type, Reducer | None] = {}
-        self._stream = stream = Stream(borrow)
+        self._stream = stream = PickleStream(borrow)
         pickle.Pickler.__init__(self, stream, 5, buffer_callback=stream.keep_in_band)
         self.memo = singletons.first_memo()
         self._preamble = singletons.PREAMBLE
@@ -66,7 +66,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(obj) in _named_for_good:
             return _named_for_good[id(obj)][1]
         cls = type(obj)
-        if cls is Step:
+        if cls is Deferred:
             return obj.reduction
         try:
             reducer = self._reducers[cls]

@@ -14,7 +14,7 @@ Reduction = Any
 Global = tuple[int, str]  # The id of a dictionary of globals or of a class, and a name in it.
 
 
-class Step:
+class Deferred:
     """Loads as `function(*arguments)`. Like any object, it loads once however often a pickle holds it."""
 
     __slots__ = ("reduction",)
@@ -29,7 +29,7 @@ class Step:
         """Never called. `pickle` wants the function of a reduction to be callable, and a step may be one."""
 
 
-class Mark:
+class PickleMark:
     """Calls back when the pickler gets to it. Put last in a state, it tells that the state is written."""
 
     __slots__ = ("_callback",)
@@ -48,18 +48,18 @@ class Session:
     def __init__(self, unsendable: Mapping[Global, PackError]) -> None:
         self.code: dict[int, Any] = {}  # The by-value functions, classes and modules met so far, by id.
         self.needs: dict[Definition, None] = {}
-        # The one `Step` for each cell and each dictionary of globals, by id. The memo keeps those alive.
-        self.stand_ins: dict[int, Step] = {}
+        # The one `Deferred` for each cell and each dictionary of globals, by id. The memo keeps those alive.
+        self.stand_ins: dict[int, Deferred] = {}
         self.unfilled: dict[int, dict[str, Any]] = {}  # The members of each class that is being written.
         self.unsendable = unsendable  # What to leave out, in the hope that the worker has its own.
         self.within_code = False  # Whether what is being written was reached through code, and not input.
 
-    def entering_code(self) -> Mark | None:
+    def entering_code(self) -> PickleMark | None:
         """Call it before a state of by-value code is written, and put the result last in that state."""
         if self.within_code:
             return None
         self.within_code = True
-        return Mark(self._leave_code)
+        return PickleMark(self._leave_code)
 
     def _leave_code(self) -> None:
         self.within_code = False

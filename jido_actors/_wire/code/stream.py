@@ -15,7 +15,7 @@ _FROM_BUFFER = {
 }
 
 
-class Stream:
+class PickleStream:
     """With `borrow`, an array's memory is sent from where it is, so it must not change until it is sent."""
 
     __slots__ = ("_borrow", "_chunks", "write")
