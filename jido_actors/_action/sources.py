@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from pydantic_core import PydanticOmit, SchemaError
+
 
 class _Note(NamedTuple):
     number: int
@@ -27,7 +29,12 @@ def noting_sources() -> Iterator[None]:
 
 
 def check_member(source: Any, check: Callable[[Any], Any]) -> Any:
-    member = check(source)
+    try:
+        member = check(source)
+    except SchemaError as fault:  # So pydantic shows a wrapper that the member is to be left out.
+        if "Uncaught Omit" in str(fault):
+            raise PydanticOmit from None
+        raise
     if (notes := _notes.get(None)) is not None:
         notes.setdefault(id(member), _Note(len(notes), member, source))
     return member

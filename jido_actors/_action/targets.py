@@ -33,7 +33,8 @@ class Instruction:
     target: Any
     params: Any = None
     context: Mapping[str, Any] | None = field(default=None, repr=False)
-    supervisor: AnySupervisor | None = field(default=None, repr=False, kw_only=True)
+    # Not `AnySupervisor`, or pydantic would refuse a model with an Instruction among its fields.
+    supervisor: Any = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         require_supervisor(self.supervisor)
