@@ -26,8 +26,8 @@ _MOST_ZOMBIES = 32  # Children that Actions never waited for. Only the worker's 
 _THREAD_SECONDS = 0.02  # For a thread that has handed over its result, and has only to exit.
 _PAUSE = 0.0001
 
-_submitted: set[Future[Any]] = set()  # Those that the present call made, until their callbacks have run.
-_bare_threads: set[object] = set()  # A token for each that the present call started, until it returns.
+_submitted: set[Future[Any]] = set()  # Those that the present call made, until they are done.
+_running: set[object] = set()  # A token for each of its bare threads, and each such future's callbacks.
 
 
 def watch_futures() -> None:
@@ -38,13 +38,17 @@ def watch_futures() -> None:
     def noting(future: Future[Any]) -> None:
         initialize(future)
         _submitted.add(future)
+        Future.add_done_callback(future, _submitted.discard)  # loky's futures never come to `finishing`.
 
     @functools.wraps(call_back)
     def finishing(future: Future[Any]) -> None:
+        token = object()
         try:
+            if future in _submitted:
+                _running.add(token)
             call_back(future)
         finally:
-            _submitted.discard(future)
+            _running.discard(token)
 
     Future.__init__ = noting  # type: ignore[method-assign, assignment]
     Future._invoke_callbacks = finishing  # type: ignore[attr-defined]
@@ -58,15 +62,19 @@ def watch_bare_threads() -> None:
     def noting(function: Callable[..., object], *arguments: Any) -> int:
         if not callable(function):
             raise TypeError("first arg must be callable")
-        _bare_threads.add(token := object())
+        _running.add(token := object())
 
         def run(*args: object, **kwargs: object) -> None:
             try:
                 function(*args, **kwargs)
             finally:
-                _bare_threads.discard(token)
+                _running.discard(token)
 
-        return start(run, *arguments)
+        try:
+            return start(run, *arguments)
+        except (RuntimeError, TypeError):  # No thread has started.
+            _running.discard(token)
+            raise
 
     _thread.start_new_thread = noting
 
@@ -82,7 +90,7 @@ class Leftovers:
     def begin_call(self) -> None:
         self._threads, self._tasks = threading.enumerate(), self._loop.tasks()
         _submitted.clear()
-        _bare_threads.clear()
+        _running.clear()
 
     def exist(self, context: Context | None) -> bool:
         """Whether the present call has left anything that can still act."""
@@ -91,13 +99,13 @@ class Leftovers:
             with contextlib.suppress(AssertionError, RuntimeError):  # C code's threads cannot be joined.
                 thread.join(until - monotonic())
         # A future gives its result before it runs its callbacks.
-        while (_submitted or _bare_threads) and all(each.done() for each in _submitted.copy()):
+        while (_submitted or _running) and all(each.done() for each in _submitted.copy()):
             if monotonic() >= until:
                 break
             sleep(_PAUSE)
         return (
             bool(self._new_threads())
-            or bool(_submitted or _bare_threads)
+            or bool(_submitted or _running)
             or not self._loop.tasks() <= self._tasks
             or (context is not None and self._loop.has_callbacks_of(context))
             or self._has_new_process()
