@@ -6,6 +6,7 @@ import gc
 import sys
 from collections import deque
 
+_AT_ONCE = 4096  # Among so many values, one that is shared counts once. A table of all ids would be large.
 _CONTAINERS = list, tuple, dict, set, frozenset, deque
 
 
@@ -17,7 +18,9 @@ def footprint(value: object) -> int:
     total, level = 0, [value]
     seen: set[int] = set()
     while level:
-        total += sum(map(_size, level))
+        for start in range(0, len(level), _AT_ONCE):
+            some = level[start : start + _AT_ONCE]
+            total += sum(map(_size, dict(zip(map(id, some), some, strict=True)).values()))
         kinds = set(filter(_is_holder, set(map(type, level))))
         holders = {id(each): each for each in level if type(each) in kinds} if kinds else {}
         level = gc.get_referents(*[each for key, each in holders.items() if key not in seen])
@@ -26,6 +29,8 @@ def footprint(value: object) -> int:
 
 
 def _size(value: object) -> int:
+    if issubclass(type(value), type):  # Each record refers to its class, which is there anyway.
+        return 0
     try:
         return sys.getsizeof(value)
     except Exception:  # Its class has a `__sizeof__` of its own.
