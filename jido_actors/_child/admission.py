@@ -41,7 +41,8 @@ class StoppedGroups:
 
     def has(self, group: int) -> bool:
         for seat in self._seats.abandoned():
-            if self._stakes[seat] == group:
+            # A new worker may have taken the seat since, and be running a sound call of this group.
+            if self._stakes[seat] == group and seat in self._seats.abandoned():
                 return True
             if self._seats.take(seat):
                 self._settle(seat)
