@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
+
+from jido_actors._action.results import Err, Ok, Outcome
 from jido_actors._call.outcomes import cannot_cross
 from jido_actors._wire.code import PackError
 from jido_actors._wire.code.loader import LoadError
@@ -36,3 +40,21 @@ def too_large(role: str, size: int, limit: int) -> JidoError:
         f"the {role} takes {size} bytes, over max_message_size ({limit})",
         {"reason": "protocol", "size": size, "max_message_size": limit, "retry": False},
     )
+
+
+def report_in_fork(outcome: Outcome, is_function: bool) -> int:
+    """For an Action's own fork that has left the Action: what Python would print, and its exit status."""
+    exception: BaseException | None = None
+    if isinstance(outcome, Err):
+        exception = outcome.error.__cause__ or outcome.error
+    elif is_function and isinstance(outcome, Ok):
+        exception = outcome.extras
+    if exception is None:
+        return 0
+    if not isinstance(exception, SystemExit):
+        traceback.print_exception(exception)
+    elif exception.code is None or isinstance(exception.code, int):
+        return (exception.code or 0) & 0xFF
+    else:
+        print(exception.code, file=sys.stderr)
+    return 1

@@ -104,6 +104,7 @@ class WorkerMain:
         self._initializer: Received | None = None  # Until it has run.
         self._context: Context | None = None  # The present call's, once it has been loaded.
         self._number = 0  # That of its ticket.
+        self._fork_status: int | None = None  # In a fork that an Action has made: what it will exit with.
 
     def serve(self) -> NoReturn:
         self._detach_from_template()
@@ -119,7 +120,7 @@ class WorkerMain:
         except Stopped:  # The signal for `grace` came between calls.
             pass
         stdio.flush()
-        os._exit(0)
+        os._exit(self._fork_status or 0)
 
     def _detach_from_template(self) -> None:
         atexit._clear()  # The template's are not ours to run.
@@ -135,6 +136,7 @@ class WorkerMain:
 
     def _disown(self) -> None:
         """In a fork that an Action has made."""
+        self._fork_status = 0
         logging.root.removeHandler(self._forwarder)
         LastWords.fall_silent()
         self._connection.close_in_fork()
@@ -234,6 +236,11 @@ class WorkerMain:
                     deferral.is_on = True  # An alarm that the Action left must not cost it its answer.
             except BaseException as failure:  # One rang just too soon for that.
                 outcome = Err(as_error(failure))
+            if (
+                self._fork_status is not None
+            ):  # Its end is not the call's, and must not stop the call's group.
+                self._fork_status = failures.report_in_fork(outcome, call.is_function)
+                raise EOFError
             is_success = self._answer(call, number, outcome, began, stake, None if is_batch else stopped)
             del outcome  # Or it would count as memory that the call has left.
             self._recover()
