@@ -8,6 +8,7 @@ from jido_actors._exec import audience
 from jido_actors._process import process
 from jido_actors._wire.codec import _registry
 from jido_actors.telemetry import attach
+from tests import seams
 from tests.support import Gate
 
 # A shell ignores SIGINT in its background jobs, and the programs that tests start would inherit that.
@@ -59,7 +60,4 @@ def _own_registrations():
     """Registered types are sent to every worker, so one test's must not weigh on the rest."""
     before = _registry.registrations()
     yield
-    if _registry.registrations() is not before:
-        _registry._registered.clear()
-        _registry._registered.update({entry[0]: entry for entry in before})
-        _registry._snapshot[0] = before
+    seams.restore_registrations(before)

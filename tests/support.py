@@ -79,13 +79,6 @@ def pause(path, label=""):
             return
 
 
-def expire(handle):
-    """End the call as its deadline would, at a moment that the test chooses."""
-    from jido_actors._exec.messages import Expire
-
-    handle._execution.tell(Expire(1.0))
-
-
 def functions_in(error):
     """Those of the stack that an error shows, outermost first."""
     return re.findall(r'(?m)^  File ".*", line \d+, in (.*)$', str(error.__cause__))

@@ -71,15 +71,15 @@ def test_the_soak_sees_wrong_results_and_leaks(tmp_path):
 
 def test_the_soak_sees_a_doubled_notice_and_hangs_on_a_lost_one(tmp_path):
     sabotage = """
-        from jido_actors._exec import mailbox
+        from tests import seams
 
-        tell, copies = mailbox._tell, iter([2, *[1] * 20, 0])
+        copies = iter([2, *[1] * 20, 0])
 
-        def bad_tell(actor, message):
+        def bad_tell(tell, actor, message):
             for _ in range(next(copies, 1) if type(message) is jido.Notice else 1):
                 tell(actor, message)
 
-        mailbox._tell = bad_tell
+        seams.wrap_telling_of_reply_to(bad_tell)
     """
     found = faults_found(tmp_path, sabotage, "--count", 300, "--patience", 3)
     assert found >= {"message after the notice", "hang"}

@@ -4,6 +4,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors._actors import branch, cell, lives, mailbox, post, supervision
+from tests import seams
 from tests.actors.cast import Keeper, monitored, refusal
 from tests.support import PATIENCE, eventually, wait_for_exit
 
@@ -28,7 +29,7 @@ def break_once(monkeypatch, caplog):
     [
         (mailbox.Mailbox, "dispatch", "send"),
         (mailbox.Mailbox, "answer", "answer"),
-        (post.PostOffice, "_settle", "answer"),
+        (*seams.step_that_settles_a_future(), "answer"),
         (lives.Lives, "kill", "kill"),
         (post.PostOffice, "end_life", "kill"),
         (cell.Cell, "on_ended", "kill"),
@@ -38,7 +39,7 @@ def break_once(monkeypatch, caplog):
 )
 def test_everybody_is_told_and_the_tree_is_gone(break_once, gate, cls, name, step):
     bystander = Keeper.start()
-    eventually(lambda: bystander._address._lives.has_opened)  # Or it might be the one to meet the error.
+    eventually(lambda: seams.has_opened(bystander))  # Or it might be the one to meet the error.
     tree = jido.Tree([jido.Child(Keeper, name="a"), jido.Tree([jido.Child(Keeper, name="b")])]).start()
     ref, sibling = tree["a"], tree["b"]
     pids, downs = [ref.pid, sibling.pid], monitored(sibling)
@@ -75,7 +76,7 @@ def test_a_start_raises(break_once, cls, name):
 
 def test_a_stop_ends_though_the_error_comes_after_the_last_child_has_left(break_once):
     tree = jido.Tree([jido.Child(Keeper)]).start()
-    break_once(branch.TreeBranch, "_on_down")
+    break_once(*seams.step_that_ends_an_empty_tree())
     tree.stop()
     assert refusal(tree.wait, PATIENCE)[0] == "internal"
     break_once.check()

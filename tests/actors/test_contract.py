@@ -16,8 +16,10 @@ from jido_actors import flow, workflow
 from jido_actors._actors.post import PostOffice
 from jido_actors._loop.reactor import reactor
 from jido_actors.errors import ActionTimeoutError, ActorError, ConfigurationError, InvalidInputError
+from tests import seams
 from tests.actors.cast import AsyncKeeper, Inbox, Keeper, Relay, inside, monitored, refusal
-from tests.support import PATIENCE, eventually, expire
+from tests.seams import expire
+from tests.support import PATIENCE, eventually
 
 pytestmark = pytest.mark.usefixtures("supervisor")
 either_kind = pytest.mark.parametrize("cls", [Keeper, AsyncKeeper])
@@ -161,13 +163,7 @@ def test_tasks_run_on_between_messages_and_hooks_may_be_async():
 
 def use_up_its_time(ref):
     """Of the message in hand. A `call_timeout` that is really short would strike the others too."""
-
-    def act():
-        next(iter(post.mailbox.sent.values())).since -= 2 * PATIENCE
-        post._alarm.cancel()
-
-    post = ref._address._post_office
-    ref._address._at_home(act)
+    seams.age_the_message_in_hand(ref, 2 * PATIENCE)
 
 
 @either_kind
@@ -533,7 +529,7 @@ def test_a_watcher_hears_of_an_end_once_however_often_it_asked_and_is_forgotten_
     gone.stop()
     for _ in range(2):
         inside(watcher, lambda self, other: other.monitor(self.actor_ref), ref)
-    assert list(ref.actor_inbox._monitors) == [watcher]
+    assert seams.monitors_of(ref) == [watcher]
     ref.stop()
     assert inside(watcher, lambda self: len(self.seen)) == 1
 

@@ -9,10 +9,9 @@ import pykka
 import pytest
 
 import jido_actors as jido
-from jido_actors._actors import deadlocks
 from jido_actors._actors.gateway import ActorGateway
-from jido_actors._actors.post import PostOffice
 from jido_actors._loop.reactor import reactor
+from tests import seams
 from tests.actors.cast import AsyncKeeper, Keeper, Relay, inside, refusal
 from tests.support import PATIENCE, eventually, pause
 
@@ -23,9 +22,7 @@ either_kind = pytest.mark.parametrize("cls", [Keeper, AsyncKeeper])
 @pytest.fixture(autouse=True)
 def _no_wait_is_remembered():
     yield
-    eventually(
-        lambda: not (deadlocks.waits._by_waiter or deadlocks.waits._to_review or deadlocks.waits._inquiries)
-    )
+    eventually(lambda: not seams.is_any_wait_remembered())
 
 
 def require_gil():
@@ -35,7 +32,7 @@ def require_gil():
 
 def let_it_be_reviewed():
     """For showing that no alarm comes."""
-    time.sleep(6 * deadlocks._INTERVAL)
+    time.sleep(6 * seams.seconds_between_deadlock_reviews())
 
 
 @either_kind
@@ -82,10 +79,6 @@ def test_a_wait_that_has_timed_out_closes_no_cycle(gate):
 def test_a_wait_that_has_its_answer_closes_no_cycle_however_late_that_is_read(gate, events, monkeypatch):
     """With a handler attached, a failure is read on another thread before its future is settled."""
 
-    def report_late(*arguments):
-        pause(gate.path, "reader")
-        report(*arguments)
-
     class Asker(Keeper):
         def ask_twice(self, other):
             failing = other.ask(("fail",), block=False)
@@ -97,11 +90,11 @@ def test_a_wait_that_has_its_answer_closes_no_cycle_however_late_that_is_read(ga
             pause(self.seen[0], "asker")
             self.seen.append(other.ask("back"))
 
-    report, first, second = PostOffice._report_failure, Asker.start(), Asker.start(gate.path)
-    monkeypatch.setattr(PostOffice, "_report_failure", report_late)
-    future = first.ask(("ask_twice", second), block=False)
-    visitors = gate.arrivals(2)
-    monkeypatch.setattr(PostOffice, "_report_failure", report)
+    first, second = Asker.start(), Asker.start(gate.path)
+    with monkeypatch.context() as patch:
+        seams.before_a_failure_is_reported(patch, lambda: pause(gate.path, "reader"))
+        future = first.ask(("ask_twice", second), block=False)
+        visitors = gate.arrivals(2)
     visitors["asker"].release()
     let_it_be_reviewed()
     visitors["reader"].release()

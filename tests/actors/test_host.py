@@ -48,7 +48,8 @@ def test_at_exit_what_was_sent_is_handled_and_on_stop_runs(tmp_path):
 
 def test_at_exit_what_is_dropped_is_logged(tmp_path):
     source = """
-        jido._pool.base.EXIT_DRAIN = 0.2
+        from jido_actors._pool import base
+        base.EXIT_DRAIN = 0.2
         logging.basicConfig(stream=sys.stdout)
         ref = Worker.start()
         ref.proxy().nap.defer()

@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import threading
-import types
 
 import pytest
 
@@ -17,6 +16,7 @@ from jido_actors._actors import lending
 from jido_actors._actors.future import ActorFuture
 from jido_actors._loop.reactor import reactor
 from jido_actors.errors import ActorError, ConfigurationError, InvalidInputError
+from tests import seams
 from tests.actors.cast import AsyncKeeper, Keeper, monitored, refusal
 from tests.support import PATIENCE, eventually, is_alive, pause
 
@@ -119,7 +119,7 @@ def test_grace_lets_finally_blocks_run(cls, gate, tmp_path):
 def test_a_start_that_hangs_or_cannot_import_fails(gate):
     with jido.Supervisor(start_timeout=PATIENCE) as supervisor:
         jido.Child(Keeper, supervisor=supervisor).start()
-        supervisor._place.start_timeout = 0.2  # Only now, since a template may take longer.
+        seams.set_start_timeout_of_actors(supervisor, 0.2)  # Only now, since a template may take longer.
         hanging = jido.Child(Keeper, [("hold", gate.path)], supervisor=supervisor)
         assert refusal(hanging.start)[0] == "start_timeout"
     with jido.Supervisor(preload=["no_such"]) as supervisor, pytest.raises(ActorError, match="no_such"):
@@ -127,7 +127,7 @@ def test_a_start_that_hangs_or_cannot_import_fails(gate):
 
 
 def test_a_crash_before_its_greeting_is_read_is_not_put_down_to_preload(monkeypatch):
-    monkeypatch.setattr("jido_actors._process.process.Process._become_ready", lambda _: None)
+    seams.hear_no_greeting(monkeypatch)
     for initializer, blamed in [(None, "Keeper exited"), (lambda: os._exit(1), "the initializer")]:
         with jido.Supervisor(initializer=initializer) as own, pytest.raises(ActorError, match=blamed):
             jido.Child(Keeper, [("exit",)], supervisor=own).start()
@@ -166,17 +166,14 @@ def test_its_code_is_loaded_once_for_each_life():
 def lent(monkeypatch, request):
     """An actor whose connection is on loan, and stays so until it is wanted back."""
     monkeypatch.setattr("jido_actors._actors.post.TERM", PATIENCE)
-    monkeypatch.setattr(
-        "jido_actors._process.connection.Connection.wait", lambda self, *_: self._arrivals.poll(200)
-    )
+    seams.make_borrowers_wait(monkeypatch, 0.2)
     monkeypatch.setattr("jido_actors._actors.post.QUICK", PATIENCE)
     if request.param == "without":  # As in a sandbox.
         monkeypatch.setattr("jido_actors._actors.process_place.MOST_TICKETS", 0)
     ref = jido.Child(Keeper).start()
-    post = ref._address._post_office
 
     def lend():
-        eventually(lambda: ref.ask(("all",)) is not None and ref.pid and post.loan is not None)
+        eventually(lambda: ref.ask(("all",)) is not None and ref.pid and seams.loan_of(ref) is not None)
         return ref
 
     return lend
@@ -199,16 +196,13 @@ def test_an_await_and_a_call_read_a_lent_connection_themselves_and_let_other_tas
         return steps
 
     ref = lent()
-    monkeypatch.setattr(
-        "jido_actors._process.connection.Connection.wait",
-        lambda self, *_: self._arrivals.poll(PATIENCE * 1000),
-    )
+    seams.make_borrowers_wait(monkeypatch, PATIENCE)
     ref.ask(0)
-    loan = lent()._address._post_office.loan
+    loan = seams.loan_of(lent())
     assert asyncio.run(main()) == ["another task", 1]
     assert jido.run(ref.action("add"), {"a": "2"}) == jido.Ok(3)
     assert jido.run(ref.action("fail")).error.original().args == ("on purpose",)
-    assert ref._address._post_office.loan is loan and not loan._is_over
+    assert loan is not None and seams.loan_of(ref) is loan
 
 
 @pytest.mark.parametrize("handler", ["raises", "waits"])
@@ -260,15 +254,11 @@ def test_many_that_end_at_once_do_not_each_have_the_templates_group_signalled(mo
     def prod_all():
         with monkeypatch.context() as patch:
             patch.setattr(os, "killpg", lambda *arguments: signals.append(arguments))
-            patch.setattr(children[0].spawner, "_loop", types.SimpleNamespace(now=lambda: 1e12))
-            for child in children:
-                child.prod()
-        children[0].spawner._last_prod = 0.0
+            seams.prod_in_one_instant(patch, refs)
 
     signals = []
     with jido.Supervisor() as own:
         refs = [jido.Child(Keeper, supervisor=own).start() for _ in range(3)]
-        children = [ref._address._lives.life._child for ref in refs]
         reactor.call_soon((done := ActorFuture()).follow, prod_all)  # There, nothing else can come between.
         done.get(timeout=PATIENCE)
     assert len(signals) == 1

@@ -10,10 +10,10 @@ import pykka
 import pytest
 
 import jido_actors as jido
-from jido_actors._actors import gateway, quota, remote, travel
-from jido_actors._process.credits import Credits
+from jido_actors._actors import gateway, quota, remote
 from jido_actors._wire import uplink
 from jido_actors.errors import ConfigurationError
+from tests import seams
 from tests.actors.cast import AsyncKeeper, Keeper, monitored, refusal
 from tests.support import PATIENCE, eventually, pause
 
@@ -35,6 +35,7 @@ def run(sandbox, in_processes):
     class Interpreter(jido.ProcessActor):
         def __init__(self):
             self.variables = {"jido": jido, "pykka": pykka, "os": os, "Path": Path, "me": self.actor_ref}
+            self.variables["seams"] = seams  # A message could not bring the module into the sandbox.
 
         def on_receive(self, message):
             text, given = message
@@ -70,7 +71,7 @@ def test_start_raises_what_init_raised_though_the_process_is_gone_before_it_is_h
         def __init__(self):
             raise LookupError("its own")
 
-    monkeypatch.setattr("jido_actors._process.process.Process._become_ready", lambda _: None)
+    seams.hear_no_greeting(monkeypatch)
     with jido.Supervisor(sandbox=jido.Sandbox()) as own, pytest.raises(LookupError, match="its own"):
         jido.Child(Stillborn, supervisor=own).start()
 
@@ -106,15 +107,15 @@ def test_it_can_do_nothing_else(run, text):
 def test_knowing_all_that_is_shown_of_a_ref_is_not_having_it(run):
     other = Keeper.start()
     made_up = "remote.RemoteAddress(urn, urn, object, 'other').send((0, 'hello'), None)"
-    travel._tokens.pass_for(other)
+    seams.pass_for(other)
     assert refusal(run, made_up, urn=other.actor_urn, remote=remote) == ("stopped", False)
     assert other.ask(("all",)) == []
 
 
 def test_a_ref_that_it_makes_up_cannot_pass_for_another(run):
     other = Keeper.start()
-    text = "result = other; travel._tokens.pass_for(other)[0] = 'made up'"
-    forged = run(text, other=other, travel=travel)
+    text = "result = other; seams.pass_for(other)[0] = 'made up'"
+    forged = run(text, other=other)
     assert forged.actor_urn != other.actor_urn and forged.actor_class is not Keeper and not forged.is_alive()
 
 
@@ -171,8 +172,8 @@ def test_a_flood_is_refused_and_harms_nobody_else(run, gate):
 @pytest.mark.parametrize(
     "text",
     [
-        "uplink.current._connection._socket.send(b'junk')",
-        "uplink.current._connection.send(0xB0, 999, b'\\x01')",
+        "seams.host_socket().send(b'junk')",
+        "seams.host_connection().send(0xB0, 999, b'\\x01')",
         "uplink.current.announce(0xBB, b'\\x90')",
     ],
     ids=["no frame", "a stray answer", "a second birth"],
@@ -240,7 +241,7 @@ def test_its_timers_are_bounded_and_give_their_room_back(run, monkeypatch):
 
 def test_stopping_itself_again_and_again_holds_nothing(run, gate):
     other = Keeper.start()
-    text = "for _ in range(50): me._address.request('finish').get()\nother.ask(('hold', path))"
+    text = "for _ in range(50): me.actor_inbox.request('finish').get()\nother.ask(('hold', path))"
     run.ref.tell((text, {"other": other, "path": gate.path}))
     visitor = gate.arrival()
     assert run.ref.actor_inbox.qsize() == 1
@@ -255,9 +256,9 @@ def test_requests_that_outrun_the_host_kill_it(run, monkeypatch):
 
 
 def test_logs_that_ignore_their_credit_kill_it(run, monkeypatch):
-    monkeypatch.setattr(Credits, "_give_back", lambda *_: None)  # As when a log handler is stuck.
-    text = "while True: uplink.current._connection.send(0xB4, 0, bytes(100_000))"
-    assert refusal(run, text, uplink=uplink) == ("protocol", True)
+    seams.give_no_credit_back(monkeypatch)
+    text = "send = seams.host_connection().send\nwhile True: send(0xB4, 0, bytes(100_000))"
+    assert refusal(run, text) == ("protocol", True)
 
 
 def test_it_may_log_without_end(run):

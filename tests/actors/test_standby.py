@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import jido_actors as jido
-from jido_actors._process.states import IDLE
+from tests import seams
 from tests.actors.cast import Keeper
 from tests.support import eventually, is_alive, wait_for_exit
 
@@ -30,8 +30,7 @@ def others_beside(*refs):
 
 def kept_by(supervisor):
     refs = start(supervisor), start(supervisor)
-    standby = supervisor._backend._standby
-    eventually(lambda: standby._kept is not None and standby._kept.process.state is IDLE)
+    eventually(lambda: seams.has_a_process_on_standby(supervisor))
     (pid,) = others_beside(*refs)
     return pid
 

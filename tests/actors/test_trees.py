@@ -7,8 +7,8 @@ import pytest
 
 import jido_actors as jido
 from jido_actors._actors import lives, supervision
-from jido_actors._actors.deadlocks import waits
 from jido_actors.errors import ActorError, ConfigurationError
+from tests import seams
 from tests.actors.cast import AsyncKeeper, Keeper, inside, monitored, refusal
 from tests.support import PATIENCE, eventually, pause
 
@@ -246,7 +246,7 @@ def test_a_crash_in_the_middle_of_a_stop_loses_nothing_that_was_sent_before(log,
     ref.tell(("hold", gate.path))
     visitor = gate.arrival()
     futures = [(ref.tell(("fail",)), ref.ask(number, block=False))[1] for number in range(2)]
-    stopping = (ref.actor_inbox if whose == "actor's" else tree._running).request("stop", None)
+    stopping = ref.actor_inbox.request("stop", None) if whose == "actor's" else seams.begin_to_stop(tree)
     eventually(lambda: tree.children()[1].status == "stopping")
     visitor.release()
     assert pykka.get_all(futures, timeout=PATIENCE) == [0, 1] and stopping.get(timeout=PATIENCE)
@@ -260,7 +260,7 @@ def test_a_child_whose_turn_to_stop_has_not_come_is_restarted_for_those_that_sto
     tree["b"].tell(("hold", gate.path))
     visitor = gate.arrival()
     last = tree["b"].ask(("call", lambda _, other: other.ask(1), tree["a"]), block=False)
-    stopping = tree._running.request("stop", None)
+    stopping = seams.begin_to_stop(tree)
     tree["a"].ask(0)
     tree["a"].kill()
     visitor.release()
@@ -363,7 +363,7 @@ def test_a_wait_for_a_child_that_then_dies_does_not_hold_up_the_restart(log, gat
         gate.arrival()
         reply = b.ask(("call", ask_behind, a, gate.path), block=False)
         gate.arrival().release()
-        eventually(lambda: b.actor_urn in waits._by_waiter)
+        eventually(lambda: seams.is_waiting_for_an_answer(b))
         a.kill()
         assert reply.get(timeout=PATIENCE) == ("deadlock", False)
 
@@ -374,6 +374,6 @@ def test_a_sibling_whose_message_is_in_hand_hears_of_the_death_and_not_of_a_dead
         ask = ("call", lambda self, other, path: refusal(other.ask, ("hold", path)), a, gate.path)
         reply = b.ask(ask, block=False)
         gate.arrival()
-        eventually(lambda: b.actor_urn in waits._by_waiter)
+        eventually(lambda: seams.is_waiting_for_an_answer(b))
         a.kill()
         assert reply.get(timeout=PATIENCE) == ("killed", True)

@@ -2,13 +2,11 @@
 
 import ctypes
 import errno
-import gc
 import os
 
-from jido_actors._child.connection import HostConnection
-from jido_actors._child.worker import WorkerMain
 from jido_actors._wire import frames
 from jido_actors._wire.codec import encode
+from tests import seams
 
 
 def attempt(work, *arguments):
@@ -28,13 +26,8 @@ def system_call(number, *arguments):
     return result
 
 
-def connection() -> HostConnection:
-    """This worker's socket, as a faulty Action might come upon it."""
-    return next(each for each in gc.get_objects() if isinstance(each, WorkerMain))._connection
-
-
 def write_raw(data):
-    connection()._socket.sendall(data)
+    seams.host_socket().sendall(data)
 
 
 def value_frame(value, number=1):
@@ -43,5 +36,5 @@ def value_frame(value, number=1):
 
 def answer(kind, payload):
     """Answer the call past the worker's own checks."""
-    connection().send(kind, 1, payload)
+    seams.host_connection().send(kind, 1, payload)
     os._exit(0)

@@ -13,8 +13,10 @@ from jido_actors._call.outcomes import encode_outcome
 from jido_actors.errors import ConfigurationError
 from jido_actors.flow import Dispatch, Flow, Map, Step, ref
 from jido_actors.workflow import END, START, Graph
+from tests import seams
 from tests.containment.probes import answer
-from tests.support import PATIENCE, eventually, expire, is_alive, pause
+from tests.seams import expire
+from tests.support import PATIENCE, eventually, is_alive, pause
 
 
 def where(n=0):
@@ -139,7 +141,7 @@ def test_a_drain_waits_for_the_call_and_a_stopped_supervisor_fails_it(processes,
     draining.join()
     assert jido.wait(handle, 0) == jido.Ok(None)
     assert jido.run(flow, supervisor=processes).error.details["reason"] == "supervisor_stopped"
-    assert not other._executions
+    assert not seams.has_executions(other)
 
 
 def test_a_drain_lets_a_later_step_name_the_calls_own_supervisor(gate):

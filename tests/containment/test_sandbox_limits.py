@@ -13,6 +13,7 @@ import jido_actors as jido
 from jido_actors._child.sandbox import disk
 from jido_actors._sandbox import policy
 from jido_actors.errors import ActionTimeoutError, ActorError
+from tests import seams
 from tests.support import PATIENCE
 
 
@@ -77,7 +78,7 @@ def test_the_private_directory_is_limited(fill, how):
 def test_space_that_is_freed_elsewhere_does_not_raise_the_limit(tmp_path, monkeypatch):
     (tmp_path / "large").write_bytes(os.urandom(2 << 20))
     free, due = [0, 100 << 20, 98 << 20], []
-    monkeypatch.setattr(disk, "_free_space", lambda _: free.pop(0))
+    seams.report_free_space(monkeypatch, free)
     loop = SimpleNamespace(call_later=lambda _, callback: due.append(callback))
     meter = disk.DiskMeter(str(tmp_path), os.getpid(), 1 << 20, loop, kill=due.clear)
     while due:

@@ -22,7 +22,8 @@ from jido_actors._wire import frames
 from jido_actors.errors import ActionExecutionError, ActionTimeoutError, ConfigurationError, InvalidInputError
 from jido_actors.flow import Flow, Map, Step, ref
 from jido_actors.workflow import END, START, Directive, Emit, Graph, MemorySaver, Stop, interrupt
-from tests.containment.probes import answer, connection, value_frame, write_raw
+from tests import seams
+from tests.containment.probes import answer, value_frame, write_raw
 from tests.support import PATIENCE, is_alive
 
 
@@ -312,7 +313,7 @@ def test_no_class_of_the_hosts_is_built_on_a_workers_word(sandboxed, caplog):
 
         admin = Admin("me")
         if part == "progress":
-            connection().send(frames.PROGRESS, 1, encode(admin))
+            seams.host_connection().send(frames.PROGRESS, 1, encode(admin))
         outcomes = {
             "value": jido.Ok(admin),
             "extras": jido.Ok(1, admin),
@@ -362,10 +363,10 @@ FAULTS = {
     "junk": lambda: write_raw(b"\x00junk" * 99),
     "a huge length": lambda: write_raw(frames.HEADER.pack(frames.VALUE, 1, 0, 1 << 60)),
     "another call's answer": lambda: write_raw(value_frame(1, number=2)),
-    "a second greeting": lambda: connection().send(frames.READY, 0, b""),
+    "a second greeting": lambda: seams.host_connection().send(frames.READY, 0, b""),
     "a flood of empty frames": lambda: [write_raw(frames.HEADER.pack(frames.LOG, 0, 0, 0) * 200_000)],
     "a flood of blobs": lambda: write_raw(frames.HEADER.pack(frames.BLOB, 0, 0, 0) * 200_000),
-    "a closed socket": lambda: connection()._socket.close(),
+    "a closed socket": lambda: seams.host_socket().close(),
 }
 
 

@@ -11,7 +11,8 @@ import pytest
 import jido_actors as jido
 from jido_actors.flow import Flow, Step
 from jido_actors.workflow import END, START, Graph
-from tests.support import PATIENCE, eventually, expire, functions_in, pause
+from tests.seams import expire
+from tests.support import PATIENCE, eventually, functions_in, pause
 
 request_id = contextvars.ContextVar("request_id", default=None)
 

@@ -11,6 +11,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors import Context, Done, Notice, Ok, Progress, errors
+from tests import seams
 from tests.plugins import add
 from tests.support import PATIENCE, eventually, pause
 
@@ -198,7 +199,7 @@ def test_a_pykka_actor_gets_progress_and_its_result():
 def test_dropping_a_handle_cancels_nothing_and_leaks_nothing(gate):
     mailbox = queue.Queue()
     handle = jido.run_async(lambda path: (pause(path), pause(path)), {"path": gate.path}, reply_to=mailbox)
-    execution = weakref.ref(handle._execution)
+    execution = weakref.ref(seams.execution_of(handle))
     del handle
     gc.collect()
     gate.arrival().release()

@@ -9,7 +9,8 @@ import jido_actors as jido
 from jido_actors import Context, Continue, Ok, errors
 from jido_actors._exec import audience
 from jido_actors._loop.reactor import reactor
-from jido_actors.telemetry import _delivery, attach
+from jido_actors.telemetry import attach
+from tests import seams
 from tests.plugins import add
 from tests.support import PATIENCE, eventually, pause
 
@@ -131,7 +132,7 @@ def test_times_are_taken_before_queueing(gate):
     with attach(slow):
         handle = jido.run_async(add, {"a": 1})
         first_arrived.wait()
-        eventually(lambda: len(handle._execution.audience.tracker.delivery._queue) == 1)
+        eventually(lambda: seams.events_queued(handle) == 1)
         released = reactor.now()
         go_on.set()
         jido.wait(handle, None)
@@ -143,9 +144,9 @@ def test_a_stuck_handler_delays_no_result_and_gets_no_later_event(stuck, gate):
     handle = jido.run_async(pause, {"path": gate.path})
     assert entered.get(timeout=PATIENCE).name == "jido.action.start"
     assert type(jido.wait(handle, 0).error) is errors.AsyncTimeoutError
-    eventually(lambda: subscription._stuck_calls == 1)
+    eventually(lambda: seams.stuck_calls(subscription) == 1)
     release.set()
-    eventually(lambda: subscription._stuck_calls == 0)
+    eventually(lambda: seams.stuck_calls(subscription) == 0)
     assert (entered.empty(), subscription.dropped) == (True, 1)
 
 
@@ -153,11 +154,8 @@ def test_events_that_wait_for_a_thread_past_the_window_are_not_lost(monkeypatch)
     monkeypatch.setattr(audience, "WINDOW", 0.5)
     seen = []
     with attach(seen.append) as subscription:
-        _delivery._threads.widen(-1000)
-        try:
+        with seams.no_thread_for_handlers():
             assert (jido.run(add, {"a": 1}, timeout=PATIENCE), seen) == (Ok(2), [])
-        finally:
-            _delivery._threads.widen(1000)
         eventually(lambda: len(seen) + subscription.dropped == 2)
     assert names(seen) == ["action.start", "action.stop"]
 
@@ -166,7 +164,7 @@ def test_a_window_that_shuts_as_it_opens_still_gives_the_result(stuck, monkeypat
     call_at = reactor.call_at
 
     def ring_at_once(when, callback):
-        if getattr(callback, "func", callback).__name__ == "_on_alarm" and when < reactor.now() + 1:
+        if seams.is_a_windows_alarm(callback):
             callback()
         return call_at(when, callback)
 

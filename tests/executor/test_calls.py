@@ -19,6 +19,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors.errors import ActionExecutionError, ConfigurationError, InvalidInputError
+from tests import seams
 from tests.support import eventually, is_alive, pause
 
 
@@ -242,7 +243,7 @@ def test_a_bad_argument_is_named(options, cls):
 
 
 def test_the_queue_has_a_limit_only_if_asked(single, gate):
-    assert single._supervisor._options.max_queued == sys.maxsize
+    assert seams.max_queued_of(single) == sys.maxsize
     with jido.Executor(1, max_queued=0) as executor:
         executor.submit(pause, gate.path)
         visitor = gate.arrival()

@@ -9,6 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 import pytest
 
 import jido_actors as jido
+from tests import seams
 from tests.support import (
     PATIENCE,
     eventually,
@@ -79,11 +80,11 @@ def test_ending_the_workers_at_once(gate, tmp_path, method, has_grace):
 def test_a_dropped_executor_finishes_its_calls_and_then_leaves_nothing(gate):
     executor = jido.Executor(1)
     _, last = executor.submit(pause, gate.path), executor.submit(os.getpid)
-    lanes = executor._handler.results, executor._handler.callbacks
+    has_threads = seams.watch_threads_of(executor)
     del executor
     gate.arrival().release()
     wait_for_exit(last.result())
-    eventually(lambda: not any(lane._thread for lane in lanes))
+    eventually(lambda: not has_threads())
 
 
 @pytest.mark.parametrize("then", ["", "del executor", "executor.shutdown(wait=False)"])
@@ -210,7 +211,7 @@ def test_one_ctrl_c_ends_the_exits_wait_for_every_executor(tmp_path):
         futures = [executor.submit(signal.pause) for executor in executors]
 
         def interrupt():
-            while not executors[0]._supervisor._is_stopping:
+            while "stopped" not in repr(executors[0]):
                 time.sleep(0.001)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 

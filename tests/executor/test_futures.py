@@ -19,6 +19,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors._loop.reactor import reactor
+from tests import seams
 from tests.support import PATIENCE, eventually, is_alive, pause
 
 
@@ -43,7 +44,7 @@ def test_a_call_that_a_worker_has_been_sent_is_cancelled_while_its_ticket_is_the
     os.kill(pid, signal.SIGSTOP)
     eventually(lambda: open_state(pid) == "T")
     future = single.submit((tmp_path / "ran").touch)
-    eventually(lambda: future._job.place is not None)
+    eventually(lambda: seams.is_with_a_worker(future))
     assert future.cancel()
     os.kill(pid, signal.SIGCONT)
     assert single.submit(os.getpid).result() == pid
@@ -215,7 +216,7 @@ def test_a_map_that_times_out_cancels_what_has_not_begun(single, gate, chunksize
     visitor = gate.arrival()
     with pytest.raises(TimeoutError):
         next(results)
-    eventually(lambda: single._supervisor.stats().queued == 0)
+    eventually(lambda: ", 0 calls queued" in repr(single))
     visitor.release()
     if chunksize == 2:
         gate.arrival().release()

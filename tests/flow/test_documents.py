@@ -17,7 +17,9 @@ from jido_actors._action.results import Ok
 from jido_actors._action.targets import Instruction, Sealed
 from jido_actors.errors import ConfigurationError, InvalidDefinitionError
 from jido_actors.flow import Flow, Step, Subflow, ref
+from jido_actors.flow._compiled import CompiledFlow
 from jido_actors.flow._data import describe_flow, flow_from_data, flow_to_data
+from tests import seams
 from tests.flow.actions import echo, nested
 from tests.flow.driver import drive
 from tests.flow.sample import EVERYTHING, REGISTRY, TEXT, VALUE, Items, places
@@ -189,7 +191,7 @@ def test_the_data_form_seals_code_and_keeps_literals():
 
 
 def test_the_data_form_is_flat_and_bounded():
-    assert flow_from_data(flow_to_data(nested(1500), seal))._size == 1501
+    assert seams.components_in(flow_from_data(flow_to_data(nested(1500), seal))) == 1501
     doubling = nested(0)
     for _ in range(60):
         doubling = Flow("f", [Subflow("a", doubling), Subflow("b", doubling)], output=None)
@@ -228,7 +230,7 @@ def test_a_damaged_document_is_a_flow_or_a_definition_error(original, read, posi
     except InvalidDefinitionError as error:
         assert error.details["faults"]
     else:
-        assert flow._compiled.name == flow.name
+        assert CompiledFlow(flow).name == flow.name
 
 
 @pytest.mark.parametrize("allowed", [False, [], ["tenant"]])

@@ -5,7 +5,8 @@ import pytest
 import jido_actors as jido
 from jido_actors.flow import Flow, Map, ref
 from jido_actors.flow import _map as map_module
-from tests.support import PATIENCE, eventually, expire, pause
+from tests.seams import expire
+from tests.support import PATIENCE, eventually, pause
 
 SIZE, ODD_ONE = 600, 400
 

@@ -16,7 +16,7 @@ import pytest
 import jido_actors as jido
 from jido_actors import errors
 from jido_actors.flow import Case, Choice, Dispatch, Flow, Iterate, Map, Reduce, Step, Subflow, ref
-from tests import support
+from tests import seams
 from tests.flow.actions import add, echo, fail, nested, note, notes, only
 from tests.flow.sample import EVERYTHING, VALUE
 from tests.support import PATIENCE, ROOT, eventually, is_alive, pause, run_script, start_python
@@ -132,7 +132,7 @@ def test_one_deadline_and_one_execution_id_cover_the_chain(supervisor):
 
 def expire(handle):
     """End the call as its deadline would, at a moment that the test chooses."""
-    support.expire(handle)
+    seams.expire(handle)
     return jido.wait(handle, PATIENCE).error
 
 

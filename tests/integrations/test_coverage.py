@@ -114,7 +114,8 @@ def test_pytest_cov(project, tmp_path, home, option):
 def test_a_stopped_call_counts_only_with_grace(project, tmp_path):
     script = """
         import jido_actors as jido
-        from tests.support import Gate, expire, pause
+        from tests.seams import expire
+        from tests.support import Gate, pause
 
         def killed(path):
             pause(path)  # missed

@@ -102,7 +102,8 @@ def test_f5_stops_in_every_kind_of_action(tmp_path):
 def test_a_timeout_kills_a_worker_at_a_breakpoint(tmp_path, gate):
     calls = f"""
     import jido_actors as jido
-    from tests.support import expire, pause
+    from tests.seams import expire
+    from tests.support import pause
 
     handle = jido.run_async(script_sync, dict(n=1))
     pause({gate.path!r})

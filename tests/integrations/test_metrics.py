@@ -10,7 +10,8 @@ from jido_actors._exec import audience
 from jido_actors.flow import Flow, Map
 from jido_actors.integrations.otel import instrument
 from jido_actors.workflow import END, START, Graph
-from tests.support import PATIENCE, eventually, expire, pause
+from tests.seams import expire
+from tests.support import PATIENCE, eventually, pause
 
 
 @pytest.fixture

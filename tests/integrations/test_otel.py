@@ -17,6 +17,7 @@ from jido_actors.flow import Flow, Map, Step, ref
 from jido_actors.integrations.otel import instrument
 from jido_actors.telemetry import attach
 from jido_actors.workflow import END, START, Graph, MemorySaver, interrupt
+from tests import seams
 from tests.support import PATIENCE, eventually, pause, run_script
 
 TRACE_ID, SPAN_ID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -117,12 +118,7 @@ def test_times_are_those_of_the_work_however_late_the_handler(supervisor, gate):
         visitor = gate.arrival()
         during = time.time_ns()
         visitor.release()
-        eventually(
-            lambda: (
-                handle._execution.audience.tracker._is_over
-                and not handle._execution.audience.tracker._started
-            )
-        )
+        eventually(lambda: seams.has_closed_its_spans(handle))
         after = time.time_ns()
         go_on.set()
         jido.wait(handle, PATIENCE)

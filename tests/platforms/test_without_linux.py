@@ -85,7 +85,7 @@ def test_a_timeout_kills_the_workers_process_group(tmp_path, gate, lacking):
     script = """
         handle = jido.run_async(with_a_child, dict(path=sys.argv[1]))
         sys.stdin.readline()
-        from tests.support import expire
+        from tests.seams import expire
         expire(handle)
         print(jido.wait(handle, None).error.type, jido.run(lambda: 1), flush=True)
         sys.stdin.read()
@@ -192,9 +192,9 @@ def test_with_no_timers_a_thread_that_grows_in_an_idle_worker_is_still_caught(tm
         with jido.Supervisor(memory_limit=150 << 20) as supervisor, supervisor.as_default():
             path = sys.argv[1]
             jido.run(lambda: threading.Thread(target=grow, args=[path]).start()).unwrap()
+            from tests import seams
             from tests.support import eventually
-            records = supervisor._backend._fleet._records.values()
-            eventually(lambda: not any(record.is_metered for record in records))
+            eventually(lambda: not seams.is_metering_memory(supervisor))
             print("idle", flush=True)
             sys.stdin.read()
     """

@@ -5,28 +5,28 @@ from threading import get_ident
 import pytest
 
 from jido_actors.errors import RunConflictError, SaverError
+from tests import seams
 from tests.workflow.test_saver_contract import Writer, enqueue
 from tests.workflow.test_saver_queues import take
 
-PIPELINE = "jido_actors.workflow.savers._pg_pipeline"
 INSERT = "INSERT INTO jido_schedules VALUES (?, ?)"
 
 
 @pytest.fixture(params=["with a pipeline", "with an old libpq"])
 def saver(request, postgres_store, monkeypatch):
-    monkeypatch.setattr(f"{PIPELINE}._CAN_PIPELINE", request.param == "with a pipeline")
+    seams.set_whether_libpq_can_pipeline(monkeypatch, request.param == "with a pipeline")
     with postgres_store() as saver:
         Writer(saver, "old").end("completed")
         yield saver
 
 
 def names(saver):
-    return saver._transact("read", lambda tx: tx.rows("SELECT name FROM jido_schedules"))
+    return seams.transact(saver, "read", lambda tx: tx.rows("SELECT name FROM jido_schedules"))
 
 
 def test_a_fault_in_a_statement_that_nobody_reads_fails_the_transaction(saver):
     with pytest.raises(SaverError, match="duplicate key"):
-        saver._transact("write", lambda tx: [tx.send(INSERT, name, 0.0) for name in "aba"])
+        seams.transact(saver, "write", lambda tx: [tx.send(INSERT, name, 0.0) for name in "aba"])
     assert names(saver) == []
 
 
@@ -36,8 +36,8 @@ def test_a_refusal_drops_what_was_not_sent(saver):
         raise RunConflictError("no")
 
     with pytest.raises(RunConflictError):
-        saver._transact("write", refused)
-    saver._transact("write", lambda tx: tx.send(INSERT, "b", 0.0))
+        seams.transact(saver, "write", refused)
+    seams.transact(saver, "write", lambda tx: tx.send(INSERT, "b", 0.0))
     assert names(saver) == [("b",)]
 
 
@@ -46,19 +46,17 @@ def test_more_than_the_sockets_hold_goes_both_ways_at_once(saver):
         answers = [tx.send("SELECT ?::bytea", bytes([n]) * 1_000_000) for n in range(5)]
         return [each.fetchall()[0][0] for each in answers]
 
-    assert saver._transact("read", echo) == [bytes([n]) * 1_000_000 for n in range(5)]
+    assert seams.transact(saver, "read", echo) == [bytes([n]) * 1_000_000 for n in range(5)]
 
 
 def test_the_round_trips_of_a_queued_run(postgres_store, monkeypatch):
-    from jido_actors.workflow.savers import _pg_pipeline
-
-    trips, exchange = [], _pg_pipeline._exchange
+    trips = []
 
     def counted(call, *arguments):
         trips.clear()
         return call(*arguments), trips.count(get_ident())  # Another thread renews the leases.
 
-    monkeypatch.setattr(_pg_pipeline, "_exchange", lambda *all: trips.append(get_ident()) or exchange(*all))
+    seams.before_each_round_trip(monkeypatch, lambda: trips.append(get_ident()))
     with postgres_store() as saver:
         Writer(saver, "old").end("completed")
         assert counted(enqueue, saver, "a")[1] == 2

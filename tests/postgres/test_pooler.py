@@ -7,6 +7,7 @@ import pytest
 
 from jido_actors.workflow import Completed
 from jido_actors.workflow.savers._coordinator import Coordinator
+from tests import seams
 from tests.postgres.pooler import pooler
 from tests.postgres.runs import three_steps
 from tests.postgres.server import sql
@@ -57,7 +58,7 @@ def test_an_old_store_is_upgraded_and_a_workflow_runs(store, postgres_dsn, proce
         assert isinstance(
             three_steps(saver, tmp_path / "effects", supervisor=processes).invoke({}), Completed
         )
-        assert saver._transact("write", lambda tx: tx.rows("SHOW synchronous_commit")) == [("on",)]
+        assert seams.transact(saver, "write", lambda tx: tx.rows("SHOW synchronous_commit")) == [("on",)]
 
 
 def test_leases_are_renewed_and_watchers_poll(store, postgres_dsn):

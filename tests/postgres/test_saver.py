@@ -11,6 +11,7 @@ import pytest
 
 import jido_actors as jido
 from jido_actors.errors import ConfigurationError, SaverError
+from tests import seams
 from tests.postgres.server import PASSWORD, USER, sql
 from tests.support import ROOT, eventually, run_script
 from tests.test_docs import check_page
@@ -94,8 +95,7 @@ def test_only_a_trusted_process_gets_the_password(open_saver, is_sandbox):
     saver = open_saver("host=/nowhere user=ada sslmode=require password=sesame sslpassword=sesame")
     workflow = line(("a", lambda state: None)).compile(saver=saver)
 
-    def options(saver):
-        return saver._dsn.options
+    options = seams.connection_options
 
     def from_context(context: jido.Context):
         return options(context["saver"])

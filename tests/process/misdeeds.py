@@ -52,18 +52,6 @@ def breed(path, then=""):
     child.wait()
 
 
-def worker_object():
-    frame = sys._getframe()
-    while not hasattr(frame.f_locals.get("self"), "_leftovers"):
-        frame = frame.f_back
-    return frame.f_locals["self"]
-
-
-def own_socket():
-    """The descriptor of the worker's socket to the host."""
-    return worker_object()._connection._socket.fileno()
-
-
 def at_point(point, act):
     """A profile function that acts at the nth place where a signal handler could run: a call or a return."""
     left = itertools.count(point, -1)

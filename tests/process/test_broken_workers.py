@@ -19,13 +19,14 @@ from jido_actors import Context, Ok, errors
 from jido_actors._exec import audience
 from jido_actors._wire import frames
 from jido_actors._wire.codec import encode
+from tests import seams
 from tests.plugins import add
-from tests.process.misdeeds import own_socket, pid
+from tests.process.misdeeds import pid
 from tests.support import pause
 
 
 def write(data, then_wait=True):
-    os.write(own_socket(), data)
+    os.write(seams.host_socket().fileno(), data)
     if then_wait:
         signal.pause()
 
@@ -61,7 +62,7 @@ def bystander(gate):
         lambda: write(header(frames.READY, 0, 0)),
         lambda: write(header(frames.CALL, running_number(), 0)),
         lambda: write(header(frames.OUTCOME, running_number(), 1) + b"\x01", then_wait=False),
-        lambda: os.close(own_socket()) or signal.pause(),
+        lambda: os.close(seams.host_socket().fileno()) or signal.pause(),
     ],
     ids=["junk", "huge", "another call", "stray progress", "greeting", "wrong way", "no outcome", "closed"],
 )
@@ -157,7 +158,7 @@ def test_a_reader_that_is_dropped_in_the_middle_of_a_large_frame_is_collected_cl
     reader = frames.FrameReader(None, frames.FROM_WORKER, 1 << 20)
     reader.feed(header(frames.VALUE, 1, 100_000) + b"half", [])
     reader.cycle, gone = reader, weakref.ref(reader)
-    reader._large[1].truncate(0)  # This fails while a view of the buffer is alive.
+    seams.buffer_of_large_frame(reader).truncate(0)  # This fails while a view of the buffer is alive.
     del reader
     gc.collect()
     assert gone() is None

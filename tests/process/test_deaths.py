@@ -11,7 +11,8 @@ import jido_actors as jido
 from jido_actors import Ok, errors
 from tests.plugins import add
 from tests.process.misdeeds import breed, family, pid, segfault, stick_in_c
-from tests.support import eventually, expire, is_alive, pause, wait_for_exit
+from tests.seams import expire
+from tests.support import eventually, is_alive, pause, wait_for_exit
 
 
 def test_a_call_stuck_in_c_is_dead_when_its_timeout_returns(single, gate):

@@ -8,8 +8,9 @@ import pytest
 import jido_actors as jido
 from jido_actors import Ok
 from jido_actors._exec import audience
-from jido_actors.telemetry import _delivery, attach
+from jido_actors.telemetry import attach
 from jido_actors.workflow import END, START, Graph, _stream
+from tests import seams
 from tests.support import PATIENCE, eventually, pause
 
 ITEM = 100_000
@@ -41,9 +42,9 @@ def small_feed(monkeypatch):
 def test_a_stream_holds_its_node_back_and_loses_nothing(supervisor, small_feed, tmp_path):
     finished = tmp_path / "finished"
     with emitting(400, finished.touch).stream_events({}) as stream:
-        eventually(lambda: stream._feed._writer)
+        eventually(lambda: seams.is_held_back(stream))
         for count, _ in enumerate(stream):
-            assert stream._feed._bytes < 12 * ITEM
+            assert seams.unread_bytes(stream) < 12 * ITEM
             assert count > 300 or not finished.exists()
     assert (count > 400, bool(stream.result)) == (True, True)
 
@@ -58,8 +59,8 @@ def test_a_value_counts_for_the_memory_that_it_takes_and_not_for_its_bytes_on_th
     graph.add_edge(START, "node")
     graph.add_edge("node", END)
     with graph.compile().stream_events({}) as stream:
-        eventually(lambda: stream._feed._writer or stream.result is not None)
-        assert len(stream._feed._items) < 10
+        eventually(lambda: seams.is_held_back(stream) or stream.result is not None)
+        assert seams.unread_items(stream) < 10
         assert sum("value" in each.metadata for each in stream) == 100
 
 
@@ -75,12 +76,12 @@ def test_a_run_that_its_reader_holds_back_still_times_out(supervisor, small_feed
 
 def test_a_run_that_its_reader_holds_back_can_be_closed(supervisor, small_feed):
     with emitting(2000).stream_events({}) as stream:
-        eventually(lambda: stream._feed._writer)
+        eventually(lambda: seams.is_held_back(stream))
     assert type(stream.result.error) is jido.errors.ExecutionCancelledError
 
 
 def test_a_stuck_telemetry_handler_is_kept_only_so_many_bytes(monkeypatch, gate):
-    monkeypatch.setattr(_delivery, "_MOST_QUEUED_BYTES", 10 * ITEM)
+    seams.limit_bytes_queued_for_a_handler(monkeypatch, 10 * ITEM)
     release, seen, path = threading.Event(), [], gate.path
     with attach(lambda event: release.wait() and seen.append(event)) as subscription:
         handle = emitting(100, lambda: pause(path)).invoke_async({})

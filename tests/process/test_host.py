@@ -106,12 +106,12 @@ def test_ctrl_c_at_any_point_of_a_call_leaves_the_runtime_usable(tmp_path, call,
     script = f"""
         import sys
         import jido_actors as jido
+        from tests import seams
+        from tests.process.misdeeds import interrupt_at
         from tests.support import eventually
 
         def echo(n):
             return n
-        from tests.process.misdeeds import interrupt_at
-        from tests.support import eventually
 
         with jido.{kind} as supervisor, supervisor.as_default():
             for point in range(400):
@@ -124,7 +124,7 @@ def test_ctrl_c_at_any_point_of_a_call_leaves_the_runtime_usable(tmp_path, call,
                     assert result == jido.Ok(point), (point, result)
                 except KeyboardInterrupt:
                     pass
-            eventually(lambda: not supervisor._executions)
+            eventually(lambda: not seams.has_executions(supervisor))
     """
     assert run_script(tmp_path, script) == ""
 
@@ -183,6 +183,7 @@ def test_a_fork_that_drops_a_supervisor_does_not_close_the_parents_pool(tmp_path
     script = """
         import gc, os, signal, warnings
         import jido_actors as jido
+        from tests import seams
         from tests.support import eventually
 
         warnings.filterwarnings("ignore", ".*multi-threaded.*")
@@ -190,7 +191,7 @@ def test_a_fork_that_drops_a_supervisor_does_not_close_the_parents_pool(tmp_path
         handle = jido.run_async(os.getpid, supervisor=own)
         eventually(lambda: own.stats().starting)
         jido.cancel(handle)
-        pool = own._backend
+        pool = seams.pool_of(own)
         if (child := os.fork()) == 0:
             del own, handle
             gc.collect()
@@ -240,11 +241,12 @@ def test_a_signal_handlers_drain_lets_the_call_under_it_finish(tmp_path, gate):
         import signal, sys, threading
         import jido_actors as jido
         from jido_actors.flow import Flow, Step, ref
+        from tests import seams
         from tests.support import eventually, pause
 
         def interrupt():
             sys.stdin.readline()
-            eventually(lambda: all(each._driver._turn is None for each in supervisor._executions.copy()))
+            eventually(lambda: not seams.is_driving_a_machine(supervisor))
             signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
 
         def drain(*_):
@@ -486,6 +488,7 @@ def test_a_cancel_that_ctrl_c_cuts_short_at_any_point_can_be_repeated(tmp_path, 
     script = f"""
         import sys, time
         import jido_actors as jido
+        from tests import seams
         from tests.process.misdeeds import interrupt_at
         from tests.support import eventually
 
@@ -499,6 +502,6 @@ def test_a_cancel_that_ctrl_c_cuts_short_at_any_point_can_be_repeated(tmp_path, 
                 except KeyboardInterrupt:
                     jido.cancel(handle)
                 assert handle.done(), point
-                eventually(lambda: not supervisor._executions)
+                eventually(lambda: not seams.has_executions(supervisor))
     """
     assert run_script(tmp_path, script) == ""

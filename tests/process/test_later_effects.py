@@ -18,7 +18,8 @@ import pytest
 import jido_actors as jido
 from jido_actors import Ok
 from jido_actors.flow import Flow, Map
-from tests.process.misdeeds import pid, worker_object
+from tests import seams
+from tests.process.misdeeds import pid
 from tests.support import PATIENCE, is_alive
 
 LONG = 10 * PATIENCE
@@ -164,9 +165,6 @@ def test_a_result_that_cannot_cross_is_such_a_failure(single):
 
 
 def test_a_failure_marks_its_group_as_stopped_in_every_worker():
-    def is_stopped(group):
-        return worker_object()._stopped_groups.has(group)
-
     def fail():
         frame = sys._getframe()
         while not hasattr(frame.f_locals.get("call"), "stops_group"):
@@ -175,13 +173,14 @@ def test_a_failure_marks_its_group_as_stopped_in_every_worker():
 
     with jido.Supervisor(max_calls_per_worker=1) as supervisor, supervisor.as_default():
         group = jido.run(Flow("each", [Map("items", fail, over=[1])], output={})).error.details["group"]
-        assert [jido.run(is_stopped, {"group": each}) for each in (group, group + 1)] == [Ok(True), Ok(False)]
+        stopped = [jido.run(seams.is_group_stopped, {"group": each}) for each in (group, group + 1)]
+        assert stopped == [Ok(True), Ok(False)]
 
 
 def test_a_group_is_stopped_before_the_error_is_written_out(single):
     class Declined(Exception):
         def __str__(self):
-            return f"stopped: {any(worker_object()._stopped_groups._slots)}"
+            return f"stopped: {seams.is_any_group_stopped()}"
 
     def fail():
         raise Declined

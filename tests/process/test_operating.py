@@ -11,7 +11,8 @@ import pytest
 import jido_actors as jido
 from jido_actors._loop.reactor import reactor
 from jido_actors.errors import ConfigurationError
-from tests.support import PATIENCE, eventually, expire, is_alive, pause, run_script, wait_for_exit
+from tests.seams import expire
+from tests.support import PATIENCE, eventually, is_alive, pause, run_script, wait_for_exit
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 import jido_actors as jido
 from jido_actors import Ok, errors
 from jido_actors.flow import Flow, Map, ref
+from tests import seams
 from tests.plugins import add
 from tests.process.misdeeds import pid
 from tests.support import eventually, pause
@@ -110,11 +111,11 @@ def test_a_worker_that_cannot_start_gives_one_clear_error_and_no_loop(tmp_path, 
         assert type(error) is errors.ConfigurationError
         assert stage in error.message
         assert "no database" in error.message or "exit" in failure
-        eventually(lambda: not supervisor._backend._fleet.workers)
+        eventually(lambda: not seams.workers_of(supervisor))
         assert tries.read_text() == "x"
         assert not any(jido.wait(handle, None) for handle in [jido.run_async(pid) for _ in range(50)])
         fixed.touch()
-        eventually(lambda: not supervisor._backend._fleet.workers)
+        eventually(lambda: not seams.workers_of(supervisor))
         assert jido.run(pid)
 
 

@@ -1,6 +1,5 @@
 """Calls that were measured as quick are sent to a worker in a bunch. None may suffer for it."""
 
-import fcntl
 import os
 import queue
 import signal
@@ -13,7 +12,7 @@ import jido_actors as jido
 from jido_actors import Ok
 from jido_actors._loop.reactor import reactor
 from jido_actors._pool import lending, pool, speeds, worker
-from jido_actors._process.connection import Connection
+from tests import seams
 from tests.support import PATIENCE, eventually, is_alive, pause, wait_for_exit
 
 
@@ -41,11 +40,11 @@ def bunch(single, gate, tmp_path, monkeypatch):
         handles = [
             jido.run_async(step, {"log": tmp_path / "log", "n": n, **more}) for n, more in enumerate(inputs)
         ]
-        eventually(lambda: not single._backend.queue.inbox)
+        eventually(lambda: not seams.queue_of(single).inbox)
         visitor.release()
         assert jido.wait(blocker, None)
         first = gate.arrival()
-        assert len(single._backend.queue) == 0
+        assert len(seams.queue_of(single)) == 0
         return handles, first
 
     return start
@@ -81,14 +80,14 @@ def test_cancelling_the_running_call_spares_those_behind_it(bunch, gate, ran):
 
 def test_a_kill_for_a_call_that_has_finished_does_not_land_on_the_next(bunch, single, gate):
     handles, first = bunch({"gate": gate.path}, {"gate": gate.path})
-    (job,) = handles[0]._execution.jobs()
+    (job,) = seams.execution_of(handles[0]).jobs()
     arrivals = queue.SimpleQueue()
 
     def kill_late():
         """While this holds the reactor, the host cannot read the first reply."""
         first.release()
         arrivals.put(gate.arrival())
-        single._backend.queue.kill_now(job, jido.errors.ExecutionCancelledError())
+        seams.queue_of(single).kill_now(job, jido.errors.ExecutionCancelledError())
         arrivals.put(None)
 
     reactor.call_soon(kill_late)
@@ -112,9 +111,9 @@ def test_no_call_waits_behind_one_that_proves_slow(gate):
 def lent(single, monkeypatch):
     """The one worker is on loan and stays so, and a caller who borrows it waits for whatever comes first."""
     monkeypatch.setattr(lending, "TERM", 1000.0)
-    monkeypatch.setattr(Connection, "wait", lambda self, *_: self._arrivals.poll(60_000))
+    seams.make_borrowers_wait(monkeypatch, PATIENCE)
     pid = jido.run(os.getpid).unwrap()
-    eventually(lambda: single._backend._lender.has_loan)
+    eventually(lambda: seams.has_lent_a_worker(single))
     return pid
 
 
@@ -135,7 +134,7 @@ def test_what_a_borrower_has_read_is_not_overtaken_by_what_the_reactor_reads(len
     monkeypatch.setattr(speeds, "QUICK", 1e9)  # So that even `run_async` borrows.
     assert jido.wait(jido.run_async(count, {"to": 0}), None)
     assert jido.wait(jido.run_async(count, {"to": 0}), None)
-    eventually(lambda: single._backend._lender.has_loan)
+    eventually(lambda: seams.has_lent_a_worker(single))
     mailbox = queue.Queue()
     handle = jido.run_async(count, {"to": 100}, reply_to=mailbox)
     assert jido.wait(handle, None)
@@ -151,23 +150,20 @@ def test_a_call_that_is_queued_while_the_only_worker_is_borrowed_gets_it_next(le
     borrower.start()
     visitor = gate.arrival()
     handle = jido.run_async(os.getpid)
-    eventually(lambda: single._backend.queue.waiting)
+    eventually(lambda: seams.queue_of(single).waiting)
     visitor.release()
     borrower.join()
     assert jido.wait(handle, 10) == Ok(lent)
 
 
 def test_so_does_one_that_is_queued_just_after_the_borrower_found_the_queue_empty(lent, single, monkeypatch):
-    lender, results = single._backend._lender, queue.SimpleQueue()
-    identity = lender._output
+    results = queue.SimpleQueue()
 
     def queue_another():
-        monkeypatch.setattr(lender, "_output", identity)
         threading.Thread(target=lambda: results.put(jido.run(os.getpid, timeout=10))).start()
-        eventually(lambda: single._backend.queue.waiting)
-        return identity()
+        eventually(lambda: seams.queue_of(single).waiting)
 
-    monkeypatch.setattr(lender, "_output", queue_another)
+    seams.before_the_next_borrower_sends(monkeypatch, single, queue_another)
     assert (jido.run(os.getpid), results.get()) == (Ok(lent), Ok(lent))
 
 
@@ -179,10 +175,10 @@ def test_a_call_that_was_overtaken_gets_a_new_worker_though_the_queue_is_moving(
         for visitor in gate.arrivals(2).values():
             visitor.release()
         assert all(jido.wait(handle, None) for handle in handles)
-        monkeypatch.setattr(pool, "_PATIENCE", 1000.0)
+        seams.take_the_queue_to_be_moving(monkeypatch)
         monkeypatch.setattr(speeds, "QUICK", 1e9)
-        monkeypatch.setattr(pool.Pool, "_lend", lambda *_: None)
-        idle = supervisor._backend._fleet.idle
+        seams.lend_no_worker(monkeypatch)
+        idle = seams.idle_workers_of(supervisor)
         eventually(lambda: len(idle) == 2)
         frozen = idle[-1].process.control.pid
         os.kill(frozen, signal.SIGSTOP)
@@ -201,7 +197,7 @@ def test_a_lent_worker_that_dies_costs_no_call(lent):
 def test_a_lent_worker_is_recalled_for_a_queued_call_and_for_a_stop(lent, single):
     assert [jido.wait(each, None) for each in [jido.run_async(os.getpid) for _ in range(3)]] == [Ok(lent)] * 3
     assert jido.run(os.getpid) == Ok(lent)
-    eventually(lambda: single._backend._lender.has_loan)
+    eventually(lambda: seams.has_lent_a_worker(single))
     single.stop()
     assert not is_alive(lent)
 
@@ -239,7 +235,7 @@ def behind_a_bunch(single, log, count, crashing=None):
     """Starts calls, from number 2 on, and waits until the worker has been topped up with some of them."""
     inputs = [{"log": log, "n": n, "crash": n == crashing} for n in range(2, count)]
     handles = [jido.run_async(step, input) for input in inputs]
-    eventually(lambda: len(single._backend.queue) < pool._LEAST_TOP_UP)
+    eventually(lambda: len(seams.queue_of(single)) < seams.least_top_up())
     return handles
 
 
@@ -261,7 +257,7 @@ def test_a_bunch_is_not_topped_up_once_the_host_has_redirected_its_output(bunch,
         with open(tmp_path / "out", "wb") as file:
             os.dup2(file.fileno(), 1)
         handles += [jido.run_async(step, {"log": "/dev/stdout", "n": n}) for n in range(2, 200)]
-        eventually(lambda: not single._backend.queue.inbox)
+        eventually(lambda: not seams.queue_of(single).inbox)
         first.release()
         assert all(jido.wait(handle, None) for handle in handles)
     finally:
@@ -276,10 +272,10 @@ def test_topping_up_never_blocks_on_the_smallest_pipe(bunch, single, gate):
     first.release()
     second = gate.arrival()
     assert jido.wait(done, None)
-    [busy] = single._backend._fleet.workers
-    fcntl.fcntl(busy.process.connection._ticket_inlet, fcntl.F_SETPIPE_SZ, 4096)
+    [busy] = seams.workers_of(single)
+    seams.shrink_ticket_pipe(busy)
     handles += [jido.run_async(step, {"log": None, "n": n}) for n in range(600)]
-    eventually(lambda: not single._backend.queue.inbox)
+    eventually(lambda: not seams.queue_of(single).inbox)
     turned = threading.Event()
     reactor.call_soon(turned.set)
     assert turned.wait(PATIENCE)

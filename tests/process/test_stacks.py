@@ -13,7 +13,8 @@ import jido_actors as jido
 from jido_actors._platform.processes import SPARE_SIGNAL
 from jido_actors._process import process
 from jido_actors._process.stacks import stack_text
-from tests.support import PATIENCE, eventually, expire, functions_in, is_alive, pause
+from tests.seams import expire
+from tests.support import PATIENCE, eventually, functions_in, is_alive, pause
 
 
 def timed_out(target, gate, supervisor, until=lambda visitor: True):

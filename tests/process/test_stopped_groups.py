@@ -1,16 +1,14 @@
 """A worker starts no input of a batch whose group has stopped. The batch must end all the same."""
 
-import array
-import fcntl
 import os
 import signal
-import termios
 from pathlib import Path
 
 import jido_actors as jido
 from jido_actors._exec.run import launch
 from jido_actors._machine import Batch, Call, Finish, Machine, Withdraw
 from jido_actors._pool import worker
+from tests import seams
 from tests.support import eventually
 
 
@@ -36,28 +34,24 @@ class Told(Machine):
 def test_an_input_whose_ticket_the_worker_holds_is_answered(single, monkeypatch):
     monkeypatch.setattr(worker, "STALL", 1000.0)
     pid = jido.run(os.getpid).unwrap()
-    (only,) = single._backend._fleet.workers
-
-    def tickets_left():
-        size = array.array("i", [0])
-        fcntl.ioctl(only.process.connection._tickets, termios.FIONREAD, size)
-        return size[0] // 8
+    (only,) = seams.workers_of(single)
 
     def start(call):
         return launch(Told(call), context={}, supervisor=single)
 
     def withdrawn(handle, batch):
-        handle._execution.send(Withdraw(batch))
+        seams.execution_of(handle).send(Withdraw(batch))
         return jido.wait(handle, 10)
 
     assert not jido.wait(start(Call(lambda: 1 / 0, {}, {}, group=7, stops_group=True)), None)
     os.kill(pid, signal.SIGSTOP)
     eventually(lambda: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T")
     handle = start(stale := Batch(lambda: 1, [{}] * 2, {}))
-    eventually(lambda: tickets_left() == 2)
+    eventually(lambda: seams.tickets_left(only) == 2)
     assert withdrawn(handle, stale) == []
     handle = start(batch := Batch(lambda: 1, [{}] * 4, {}, group=7))
-    eventually(lambda: tickets_left() == 4)
+    eventually(lambda: seams.tickets_left(only) == 4)
     os.kill(pid, signal.SIGCONT)
-    eventually(lambda: tickets_left() == 3)  # It looked for the stale batch's ticket, and got this one's.
+    # It looked for the stale batch's ticket, and got this one's.
+    eventually(lambda: seams.tickets_left(only) == 3)
     assert withdrawn(handle, batch) == [jido.Ok(1)]

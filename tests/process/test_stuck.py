@@ -13,7 +13,8 @@ from jido_actors import Ok, errors
 from jido_actors._loop.reactor import reactor
 from jido_actors._pool.worker import Worker
 from jido_actors._process import process
-from tests.support import PATIENCE, eventually, expire, is_alive, pause, run_script, wait_for_exit
+from tests import seams
+from tests.support import PATIENCE, eventually, is_alive, pause, run_script, wait_for_exit
 
 
 def hanging_once(folder):
@@ -58,7 +59,7 @@ def test_a_stopped_process_holds_up_no_timeout_no_other_call_and_no_stop(gate, w
         *_, template, keeper = list(above)[: list(above).index(os.getpid())]
         stopped = {"worker": worker.pid, "template": template, "keeper": keeper}[who]
         os.kill(stopped, signal.SIGSTOP)
-        expire(handle)
+        seams.expire(handle)
         assert type(jido.wait(handle, PATIENCE).error) is errors.ActionTimeoutError
         assert not is_alive(worker.pid)
         if who != "worker":
@@ -81,14 +82,14 @@ libc.pthread_setname_np(thread, b"rayon-0")
     with jido.Supervisor(preload=["threaded"]) as supervisor:
         handle = jido.run_async(pause, {"path": gate.path}, supervisor=supervisor)
         gate.arrival()
-        expire(handle)
+        seams.expire(handle)
         assert "preload left native threads (rayon-0)" in jido.wait(handle, PATIENCE).error.message
 
 
 def test_retiring_an_idle_worker_starts_no_other():
     with jido.Supervisor(idle_timeout=0.05) as supervisor:
         wait_for_exit(jido.run(os.getpid, supervisor=supervisor).unwrap())
-        eventually(lambda: not supervisor._backend._fleet.workers)
+        eventually(lambda: not seams.workers_of(supervisor))
         has_settled = []
         reactor.call_soon(reactor.call_soon, has_settled.append, True)
         eventually(lambda: has_settled)
@@ -121,13 +122,14 @@ def test_calls_fail_and_later_ones_work_if_the_application_closes_the_reactors_s
         import logging, os, signal
         import jido_actors as jido
         from jido_actors._loop.reactor import reactor
+        from tests import seams
         from tests.support import eventually
 
         logging.disable()
         handle = jido.run_async(signal.pause, supervisor=(supervisor := jido.Supervisor()))
         eventually(lambda: supervisor.stats().busy)
         null = os.open(os.devnull, os.O_RDONLY)
-        reactor.call_soon(os.dup2, null, reactor._selector.fileno())
+        reactor.call_soon(os.dup2, null, seams.selector_descriptor(reactor))
         print(type(jido.wait(handle, None).error).__name__, jido.run(lambda: 1, supervisor=supervisor))
     """
     assert run_script(tmp_path, script) == "ActionInternalError Ok(1)\n"

@@ -1,17 +1,20 @@
 import queue
+import threading
 
 import pytest
 
 from jido_actors import Err, Ok
-from jido_actors._exec.audience import NOBODY
+from jido_actors._exec.audience import NOBODY, Audience
 from jido_actors._exec.execution import ExecutionActor
 from jido_actors._exec.states import DONE, FLUSHING, RUNNING, STOPPING
-from jido_actors._machine import Call, Deadline, Finish, Machine
+from jido_actors._machine import Call, Deadline, Finish, Machine, Open, Span
 from jido_actors._pool.backend import Ended, Started
 from jido_actors._pool.base import BaseSupervisor
 from jido_actors._pool.logs import log_relay
 from jido_actors.errors import ActionInternalError, ActionTimeoutError, ExecutionCancelledError
-from jido_actors.telemetry._tracker import new_trace
+from jido_actors.telemetry import attach
+from jido_actors.telemetry._tracker import new_trace, new_tracker
+from tests import seams
 from tests.support import PATIENCE, eventually
 
 CANCELLED = ExecutionCancelledError("cancelled")
@@ -73,8 +76,8 @@ class World(BaseSupervisor):
         failure = None if outcome else self.verdicts[job]
         self.listeners[job](Ended(job, failure=failure, outcome=outcome, may_drive=True, **facts))
 
-    def launch(self, machine, timeout=None):
-        execution = ExecutionActor(machine, self, new_trace({}), NOBODY)
+    def launch(self, machine, timeout=None, audience=NOBODY):
+        execution = ExecutionActor(machine, self, new_trace({}), audience)
         execution.launch(timeout)
         return execution
 
@@ -136,6 +139,36 @@ def test_the_result_waits_for_a_stuck_log_handler_only_until_the_window_shuts(wo
     assert (execution.state, execution.result) == (DONE, Ok(1))
 
 
+@pytest.fixture
+def held_up(world, monkeypatch):
+    """An execution whose call has ended, while a telemetry handler is still in its first event."""
+    monkeypatch.undo()  # The window as it is shipped.
+    seen, release = [], threading.Event()
+    with attach(lambda event: (seen.append(event.name), release.wait())):
+        audience = Audience(new_tracker(new_trace({}), queued=True))
+        execution = world.launch(Script(Open(Span("jido.test", None, {})), call("a")), audience=audience)
+        eventually(lambda: seen)
+        world.end("a", Ok(1))
+        yield execution, seen, release
+        release.set()
+
+
+def test_the_result_waits_for_a_stuck_telemetry_handler_only_until_the_window_shuts(held_up, loop):
+    execution, seen, _ = held_up
+    loop.run(0.099)
+    assert execution.state is FLUSHING
+    loop.run(0.002)
+    assert (execution.state, execution.result, seen) == (DONE, Ok(1), ["jido.test.start"])
+
+
+def test_a_telemetry_handler_that_returns_within_the_window_has_every_event_before_the_result(held_up, loop):
+    execution, seen, release = held_up
+    loop.run(0.099)
+    release.set()
+    assert (result_of(execution), seen) == (Ok(1), ["jido.test.start", "jido.test.stop"])
+    assert loop.is_quiet
+
+
 def test_a_machine_hears_of_its_deadline_before_the_calls_that_die_by_it(world, loop):
     machine = Script(Deadline(2.0), call("a"))
     execution = world.launch(machine)
@@ -166,7 +199,7 @@ def test_an_inner_machine_that_is_killed_on_its_way_to_start_does_not_hold_up_a_
         ExecutionActor, "launch", lambda *arguments: outer.abort(CANCELLED) or launch(*arguments)
     )
     launch(outer)
-    assert (result_of(outer), world.listeners, world._executions) == (Err(CANCELLED), {}, set())
+    assert (result_of(outer), world.listeners, seams.has_executions(world)) == (Err(CANCELLED), {}, False)
 
 
 @pytest.mark.parametrize("own", [[], [Deadline(1000.0)]])

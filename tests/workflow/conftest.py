@@ -9,6 +9,7 @@ import functools
 import pytest
 
 from jido_actors.workflow import MemorySaver, SqliteSaver
+from tests import seams
 from tests.postgres.fixtures import (  # noqa: F401
     postgres_database,
     postgres_dsn,
@@ -24,8 +25,8 @@ ONE_PROCESS = {"memory"}
 @pytest.fixture(autouse=True)
 def _slow_disks_are_waited_for(monkeypatch):
     """A call that is over waits only briefly for the store, and a busy machine's commit can take longer."""
-    monkeypatch.setattr("jido_actors.workflow._engine.limits._LEAST_WAIT", PATIENCE)
-    monkeypatch.setattr("jido_actors.workflow._awaiting._LEAST_WAIT", PATIENCE)
+    seams.set_least_wait_for_the_store(monkeypatch, PATIENCE)
+    seams.set_least_wait_for_a_result(monkeypatch, PATIENCE)
 
 
 @pytest.fixture

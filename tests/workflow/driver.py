@@ -13,6 +13,7 @@ from jido_actors._machine import Answer, Call, Deadline, Finish, Post, SetTimer
 from jido_actors.errors import ActionTimeoutError
 from jido_actors.workflow import END, START, Graph, MemorySaver
 from jido_actors.workflow.savers import Claim
+from tests import seams
 
 
 class Crash(BaseException):
@@ -84,7 +85,7 @@ class Driver:
         return self._drive(self._opener().abort())
 
     def _opener(self):
-        return self.workflow._launcher.opener(self.run_id, self.context, self.run_timeout)
+        return seams.launcher_of(self.workflow).opener(self.run_id, self.context, self.run_timeout)
 
     def _drive(self, begin):
         machine = begin()
@@ -168,9 +169,10 @@ def line(*nodes, channels=(), name="line", version=1):
     return graph.add_edge(previous, END)
 
 
-def fan(branches, after=lambda state: None, channels=(), **join_options):
+def fan(branches, after=lambda state: None, channels=(), version=1, **join_options):
     """START fans out to one node for each of `branches`, a function or `(function, options)`; then "join"."""
-    graph = Graph("fan").add_node("join", after).add_edge(START, list(branches)).add_edge("join", END)
+    graph = Graph("fan", version).add_node("join", after)
+    graph.add_edge(START, list(branches)).add_edge("join", END)
     for name, node in branches.items():
         function, options = node if isinstance(node, tuple) else (node, {})
         graph.add_node(name, function, **options).add_edge(name, "join")

@@ -12,7 +12,7 @@ import pytest
 
 from jido_actors.errors import ConfigurationError, InvalidInputError, RunConflictError
 from jido_actors.workflow import END, START, Graph, Interrupted, MemorySaver, Send, interrupt
-from jido_actors.workflow._runs import journal
+from tests import seams
 from tests.support import run_script
 from tests.workflow.driver import Driver, fails, line
 from tests.workflow.test_waits import wait_until
@@ -39,7 +39,7 @@ class Drop:
 )
 def test_an_answer_never_goes_to_another_question(monkeypatch, caplog, snapshots, first, second):
     if snapshots:
-        monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+        seams.snapshot_often(monkeypatch)
     orders = itertools.chain([[0, 1]], itertools.repeat([1, 0]))
     run = driver(lambda state: {"got": {n: interrupt([first, second][n]) for n in next(orders)}})
     asked = run.invoke()
@@ -238,7 +238,7 @@ def test_questions_in_turn_can_have_equal_answers_with_no_id(is_child):
 @pytest.mark.parametrize("is_child", [False, True])
 def test_a_late_answer_does_not_go_to_the_question_after_a_timeout(monkeypatch, is_child, snapshots):
     if snapshots:
-        monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+        seams.snapshot_often(monkeypatch)
     saver = MemorySaver()
     run = Driver(two_questions(is_child, timeout=3600, default=False).compile(saver=saver))
     first = run.invoke()

@@ -29,6 +29,7 @@ from jido_actors.workflow import (
     generate_run_id,
     interrupt,
 )
+from tests import seams
 from tests.support import PATIENCE, is_alive, pause, run_script
 from tests.workflow.driver import fails, fan, line, logs
 from tests.workflow.processes import await_word, hear, process, tell
@@ -215,7 +216,7 @@ def test_undoing_outlives_a_deadline_that_passed_while_the_host_was_busy(warm):
     )
     handle = graph.compile(supervisor=warm).invoke_async({}, run_timeout=PATIENCE)
     assert is_busy.wait(PATIENCE)
-    handle._execution._driver._pass_deadline(PATIENCE)
+    seams.pass_run_timeout(handle, PATIENCE)
     is_late.set()
     result = jido.wait(handle, PATIENCE)
     assert (result.state, result.compensation_errors) == ({"log": ["undo a: completed"]}, [])

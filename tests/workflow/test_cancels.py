@@ -8,7 +8,7 @@ import pytest
 import jido_actors as jido
 from jido_actors.workflow import MemorySaver, Runner, _stream, interrupt, receive
 from jido_actors.workflow.savers._coordinator import Coordinator, Offer
-from jido_actors.workflow.savers._watching import Watcher
+from tests import seams
 from tests.support import PATIENCE, eventually, is_alive, pause
 from tests.workflow.driver import fails, fan, line, logs
 from tests.workflow.processes import process
@@ -95,7 +95,7 @@ def test_from_another_process(durable_store, gate, holder):
 
 @pytest.mark.parametrize(("undo", "log"), [(True, ["first", "undone"]), (False, ["first"])])
 def test_a_cancel_that_races_the_end_wins(saver, gate, monkeypatch, undo, log):
-    monkeypatch.setattr(Watcher, "_tell", lambda *_: None)
+    seams.silence_watchers(monkeypatch)
     with gated(saver).stream_events({"gate": gate.path}, run_id="r") as stream:
         visitor = gate.arrival()
         assert saver.cancel("r", undo)
@@ -173,7 +173,7 @@ def test_a_cancelled_run_that_is_set_aside_keeps_its_undos(saver, was_obeyed, un
     saver.cancel(run_id, undo=undo)
     taken.claim.release()
     if was_obeyed:  # A holder records the cancel, and dies.
-        workflow._launcher.opener(run_id).recover()().close()
+        seams.launcher_of(workflow).opener(run_id).recover()().close()
     with Runner([workflow], max_recoveries=0):
         eventually(lambda: saver.require(run_id).standing.left_for or saver.get(run_id).status == "failed")
     assert saver.get(run_id).status == ("running" if undo else "failed")

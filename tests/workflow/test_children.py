@@ -21,8 +21,8 @@ from jido_actors.workflow import (
     receive,
     sleep,
 )
-from jido_actors.workflow._runs import journal
 from jido_actors.workflow.savers._coordinator import Coordinator
+from tests import seams
 from tests.workflow.driver import Driver, fails, fan, hangs, line, logs
 from tests.workflow.test_waits import reason, wait_until
 
@@ -276,8 +276,7 @@ def test_a_child_whose_graph_changed_is_refused_and_the_parent_stays_paused():
 
 
 def test_a_family_survives_snapshots(monkeypatch):
-    monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
-    monkeypatch.setattr(journal, "_COST_OF_A_RECORD", 10**9)
+    seams.snapshot_always(monkeypatch)
     effects = []
     driver = Driver(parent_of(child_of(step("a", effects), ask), ("own", ask), saver=MemorySaver()))
     driver.invoke({"log": ["old"]})

@@ -12,7 +12,7 @@ import pytest
 from jido_actors import InProcessSupervisor, Supervisor
 from jido_actors.errors import RunConflictError
 from jido_actors.workflow import Completed, Failed
-from jido_actors.workflow._runs import journal
+from tests import seams
 from tests.workflow.driver import Crash, Driver, Fuse, WatchedSaver
 from tests.workflow.processes import process
 from tests.workflow.saga import EMITTED, FORWARD, MAILED, UNDONE, saga, to_the_end
@@ -83,7 +83,7 @@ def test_a_second_crash_during_recovery():
 
 
 def test_a_crash_at_every_point_with_snapshots(monkeypatch):
-    monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+    seams.snapshot_often(monkeypatch)
     for point in range(run_with_crashes(True, 4) + 1):
         run_with_crashes(True, 4, point)
 

@@ -12,7 +12,7 @@ import pytest
 from jido_actors import Ok
 from jido_actors.errors import RunConflictError
 from jido_actors.workflow import END, START, Completed, Failed, Graph, MemorySaver, interrupt, receive
-from jido_actors.workflow._runs import journal
+from tests import seams
 from tests.workflow.driver import Driver, fails, fan, line
 
 
@@ -119,8 +119,7 @@ def test_a_branchs_charge_counts_once_though_its_channel_is_renamed_between_two_
 
         undos = {"a": refund, "b": undo or refund}
         branches = {name: (lambda state: {key: 100}, {"compensate": undos[name]}) for name in undos}
-        graph = fan({**branches, "c": fails}, channels={key: operator.add})
-        graph._definition.version = version
+        graph = fan({**branches, "c": fails}, channels={key: operator.add}, version=version)
         return Driver(graph.compile(saver=saver, **options))
 
     saver = MemorySaver()
@@ -141,9 +140,8 @@ def test_an_undo_that_a_deploy_removed_is_reported(deploy):
 
 def test_unmerged_branches_are_migrated():
     def graph(version, channel):
-        built = fan({"a": lambda s: {"dollars": 4, "log": ["a"]}, "b": ask}, channels={channel: operator.add})
-        built._definition.version = version
-        return built
+        branches = {"a": lambda s: {"dollars": 4, "log": ["a"]}, "b": ask}
+        return fan(branches, channels={channel: operator.add}, version=version)
 
     def migrate(version, state):
         state["trail"] = state.pop("log")
@@ -255,7 +253,7 @@ def test_a_renamed_field_is_refused_until_migrate_has_dealt_with_it(define, monk
         return state | {"orders": [order(total=old["total"], rebate=old.discount) for old in state["orders"]]}
 
     if snapshots:
-        monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+        seams.snapshot_often(monkeypatch)
     saver = MemorySaver()
     deployed(1, None).invoke({"orders": [define("discount")(total=100, discount=30)]})
     order, before = define("rebate"), saver.read("run")

@@ -10,9 +10,9 @@ import pytest
 
 from jido_actors.errors import RunConflictError
 from jido_actors.workflow import Interrupted, MemorySaver, interrupt, receive, sleep
-from jido_actors.workflow._runs import journal
 from jido_actors.workflow.savers._coordinator import Coordinator, Offer
-from jido_actors.workflow.savers.sql import SqlClaim, SqlSaver
+from jido_actors.workflow.savers.sql import SqlClaim
+from tests import seams
 from tests.workflow.driver import Crash, Driver, Fuse, fan, line
 
 LOG = {"log": operator.add}
@@ -74,7 +74,7 @@ def fuses(monkeypatch):
         return wrapper
 
     monkeypatch.setattr(SqlClaim, "write", fused(SqlClaim.write))
-    monkeypatch.setattr(SqlSaver, "_take", fused(SqlSaver._take))
+    seams.wrap_taking_of_claims(monkeypatch, fused)
     monkeypatch.setattr(Coordinator, "enqueue", fused(Coordinator.enqueue))
     return fuses
 
@@ -86,7 +86,7 @@ def recorded(saver):
 
 def as_runners(driver, saver):
     """Do what Runners with a queue of one would, until nothing is due."""
-    store, launchers = Coordinator(saver, "a test"), driver.workflow._launcher.family()
+    store, launchers = Coordinator(saver, "a test"), seams.launcher_of(driver.workflow).family()
     while batch := store.take(Offer({"default": 1}, lambda *_: True)).taken:
         [taken] = batch
         [launcher] = [each for each in launchers if each.graph.name == taken.stored.summary.graph]
@@ -146,7 +146,7 @@ def test_a_crash_at_every_point(saver, fuses, fails, is_queued):
 
 
 def test_two_crashes_with_snapshots(fuses, monkeypatch):
-    monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+    seams.snapshot_often(monkeypatch)
     saver = MemorySaver()
     for point in range(1, run_with_crash(saver, fuses, True, False), 13):
         run_with_crash(saver, fuses, True, False, point, point + 4)

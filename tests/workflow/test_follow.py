@@ -9,6 +9,7 @@ import pytest
 import jido_actors as jido
 from jido_actors.errors import ConfigurationError, NoCheckpointError, RunConflictError, SaverError
 from jido_actors.workflow import Emit, MemorySaver, Runner, interrupt
+from tests import seams
 from tests.support import PATIENCE, eventually, pause
 from tests.workflow.driver import fails, fan, line
 from tests.workflow.processes import process
@@ -89,7 +90,7 @@ def test_async_for_goes_through_a_pause_and_survives_a_cancelled_wait(saver):
         return [first, *rest]
 
     assert shown(asyncio.run(main())) == [("step", "__start__", 0), ("step", "ask", 1)]
-    assert not saver._watcher._watches
+    assert not seams.is_watching(saver)
 
 
 def test_it_ends_with_a_failed_run_after_its_undos(saver):
@@ -114,7 +115,7 @@ def test_a_reader_that_waits_hears_that_the_run_was_deleted(saver):
     events = workflow.follow(run_id := workflow.enqueue({}))
     next(events)
     deleter = threading.Thread(
-        target=lambda: (eventually(lambda: saver._watcher.followed), saver.delete(run_id))
+        target=lambda: (eventually(lambda: seams.watcher_of(saver).followed), saver.delete(run_id))
     )
     deleter.start()
     with pytest.raises(NoCheckpointError):

@@ -15,6 +15,7 @@ from jido_actors.errors import RunConflictError, RunTimeoutError
 from jido_actors.workflow import Interrupted, SqliteSaver, interrupt
 from jido_actors.workflow._engine import limits
 from jido_actors.workflow.savers._waiting import gave_up
+from tests import seams
 from tests.support import PATIENCE, pause, run_script
 from tests.workflow.driver import fails, line
 
@@ -29,7 +30,7 @@ def waits(state):
 
 @pytest.fixture
 def saver(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "_LEAST_WAIT", 0.05)
+    seams.set_least_wait_for_the_store(monkeypatch, 0.05)
     with SqliteSaver(tmp_path / "runs.db") as saver, jido.InProcessSupervisor() as own, own.as_default():
         assert isinstance(line(ask).compile(saver=saver).invoke({}, run_id="old"), Interrupted)
         yield saver
@@ -38,8 +39,8 @@ def saver(tmp_path, monkeypatch):
 @pytest.fixture
 def is_waiting(monkeypatch):
     """An event that is set once a saver waits."""
-    event, is_over = threading.Event(), limits.StoreWaits._is_over
-    monkeypatch.setattr(limits.StoreWaits, "_is_over", lambda waits: event.set() or is_over(waits))
+    event = threading.Event()
+    seams.whenever_a_run_waits_for_the_store(monkeypatch, event.set)
     return event
 
 
@@ -151,6 +152,7 @@ def test_ctrl_c_at_any_point_leaks_no_claim_and_hangs_no_stream(tmp_path, saver_
         import itertools, sys
         import jido_actors as jido
         from jido_actors.workflow import *
+        from tests import seams
         from tests.process.misdeeds import interrupt_at
         from tests.support import eventually
         from tests.workflow.driver import line
@@ -174,9 +176,9 @@ def test_ctrl_c_at_any_point_leaks_no_claim_and_hangs_no_stream(tmp_path, saver_
                 except KeyboardInterrupt as interruption:
                     kept.append(interruption)  # As a prompt does, so the collector releases nothing.
                 if "read" in {call!r}:  # It may have come just before `with` took charge of the stream.
-                    eventually(lambda: not supervisor._executions)
+                    eventually(lambda: not seams.has_executions(supervisor))
                 assert saver.get(run_id) is None or workflow.recover(run_id), point
-            eventually(lambda: not supervisor._executions)
+            eventually(lambda: not seams.has_executions(supervisor))
         print(point > 100)
     """
     assert run_script(tmp_path, script) == "True\n"

@@ -11,17 +11,15 @@ import pytest
 import jido_actors as jido
 from jido_actors.errors import InvalidGraphError
 from jido_actors.workflow import END, MemorySaver, Runner, interrupt, receive, sleep
-from jido_actors.workflow._engine import answers, children
-from jido_actors.workflow._engine.holding import Holding
+from jido_actors.workflow._engine import answers
 from jido_actors.workflow._engine.opener import RunOpener
-from jido_actors.workflow._engine.parent_walker import ParentWalker
 from jido_actors.workflow._runner import dispatcher
 from jido_actors.workflow._runner.catalog import Catalog
 from jido_actors.workflow._runner.job import RunJob
-from jido_actors.workflow._runs import journal
 from jido_actors.workflow.savers._coordinator import Coordinator, Offer
 from jido_actors.workflow.savers._sql import families
 from jido_actors.workflow.savers.sql import SqlClaim
+from tests import seams
 from tests.support import PATIENCE, eventually
 from tests.workflow.driver import Crash, Driver, Fuse, fails, fan, line, logs
 from tests.workflow.test_children import LOG, ask, child_of, parent_of, sends, statuses, step
@@ -308,11 +306,11 @@ def test_a_cancel_that_races_a_childs_retry_reaches_it(here, monkeypatch):
     saver, requeue, attempts = MemorySaver(), RunOpener.requeue, []
 
     def racing(self):
-        saver._transact("write", lambda tx: families.cancel(tx, "run", "keep"))
+        seams.transact(saver, "write", lambda tx: families.cancel(tx, "run", "keep"))
         requeue(self)
 
     monkeypatch.setattr(RunOpener, "requeue", racing)
-    monkeypatch.setattr(Holding, "_on_glance", lambda *_: None)  # The parent pauses before it hears.
+    seams.keep_news_from_held_runs(monkeypatch)  # The parent pauses before it hears.
     child = child_of(("flaky", lambda state: attempts.append(1) or fails(state)), supervisor=here)
     parent = parent_of(child, saver=saver, max_attempts=2)
     with Runner([parent], queues={"default": 1}):
@@ -324,18 +322,12 @@ def test_a_cancel_that_races_a_childs_retry_reaches_it(here, monkeypatch):
 
 @pytest.mark.parametrize("commits", range(1, 4))
 def test_the_child_that_goto_leaves_is_undone_wherever_update_crashes(saver, here, monkeypatch, commits):
-    effects, fuse, transact = [], Fuse(commits), saver._transact
+    effects, fuse = [], Fuse(commits)
     parent = parent_of(child_of(step("a", effects), ask, supervisor=here), saver=saver)
     run_id = parent.invoke({}).run_id
 
-    def crashing(mode, work):
-        result = transact(mode, work)
-        if mode != "read":
-            fuse.point()
-        return result
-
     with monkeypatch.context() as patch, contextlib.suppress(Crash):
-        patch.setattr(saver, "_transact", crashing)
+        seams.after_each_commit(patch, saver, fuse.point)
         parent.update(run_id, goto=END)
     assert parent.recover(run_id) and effects == ["a", "undo a"]
 
@@ -369,7 +361,7 @@ def test_an_answer_does_not_wait_for_another_child_that_a_runner_is_working(here
     with Runner([parent]):
         run_id = parent.enqueue({})
         assert parent.result(run_id, PATIENCE).value == "ok?" and has_begun.wait(PATIENCE)
-        monkeypatch.setattr(children, "_SECONDS_FOR_A_HELD_CHILD", 0.0)
+        seams.wait_for_no_held_child(monkeypatch)
         assert parent.resume(run_id, 1).pending == []
         may_end.set()
         assert parent.result(run_id, PATIENCE).unwrap() == {"log": [1, True]}
@@ -381,9 +373,7 @@ def test_a_wake_of_a_wide_parent_costs_what_its_news_does(saver, here, monkeypat
         return {"log": [receive("go") if waits else state["n"]]}
 
     count, counts = 60, collections.Counter()
-    for owner, name in [(journal, "_replay"), (ParentWalker, "_advance")]:
-        real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *all, real=real: counts.update([real]) or real(*all))
+    seams.before_each_replay_or_advance(monkeypatch, lambda step: counts.update([step]))
     parent = sends(child_of(hear, supervisor=here), saver, count=count, max_concurrency=2)
     parent.enqueue({}, run_id="run")
     catalog = Catalog([parent])

@@ -11,7 +11,7 @@ import pytest
 
 from jido_actors import Ok
 from jido_actors.workflow import END, START, Completed, Emit, Graph, Interrupted, Stop, interrupt
-from jido_actors.workflow._runs import journal
+from tests import seams
 from tests.workflow.driver import Crash, Driver, Fuse, Stuck, WatchedSaver
 
 MOODS = {"works": 14, "asks": 2, "stumbles": 2, "emits": 2, "fails": 1, "hangs": 1, "stops": 1}
@@ -74,7 +74,7 @@ class Trial:
 @pytest.mark.parametrize("snapshots", [False, True])
 def test_every_run_keeps_its_promises(monkeypatch, snapshots):
     if snapshots:
-        monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+        seams.snapshot_often(monkeypatch)
     endings = collections.Counter()
     for seed in range(300):
         trial = Trial(seed)

@@ -21,6 +21,7 @@ from jido_actors.flow import Flow, Step, ref
 from jido_actors.workflow import Completed, Interrupted, MemorySaver, Runner, interrupt, receive, sleep
 from jido_actors.workflow._runner import dispatcher
 from jido_actors.workflow.savers._watching import Watcher
+from tests import seams
 from tests.support import PATIENCE, eventually, is_alive, pause
 from tests.workflow.driver import fails, line, logs
 
@@ -104,7 +105,7 @@ def test_a_queue_has_one_limit_for_all_runners(store, gate):
 
 def test_a_lost_notification_only_delays_a_run(saver, monkeypatch):
     monkeypatch.setattr(Watcher, "ring", lambda self, run_ids: None)
-    monkeypatch.setattr("jido_actors.workflow._runner.loop._LONGEST_WAIT", 10 * PATIENCE)
+    seams.set_longest_wait_of_runners(monkeypatch, 10 * PATIENCE)
     monkeypatch.setattr(
         "jido_actors.workflow.savers._sqlite_lookout.SqliteLookout.may_have_changed", lambda self: False
     )
@@ -136,7 +137,7 @@ def test_a_drain_lets_runs_finish_and_takes_no_more(saver, gate):
     runner = Runner([workflow], queues={"default": 1}).start()
     visitor, stopping = gate.arrival(), threading.Thread(target=runner.stop, args=(None,))
     stopping.start()
-    eventually(lambda: runner._loop._is_stopping)
+    eventually(lambda: seams.is_stopping(runner))
     visitor.release()
     stopping.join()
     assert [saver.get(each).status for each in (first, second)] == ["completed", "queued"]
@@ -180,7 +181,7 @@ def close_the_stream(workflow, gate):
 def reach_the_default_timeout(workflow, gate):
     handle = workflow.invoke_async({"gate": gate.path}, run_id="r")
     gate.arrival()
-    handle._execution._driver._pass_deadline(60.0)
+    seams.pass_run_timeout(handle, 60.0)
     assert jido.wait(handle, PATIENCE).error.type == "run_timeout"
 
 
@@ -207,13 +208,13 @@ def test_undos_that_ran_out_of_time_wait_for_recover(gate):
     workflow = line(("a", lambda state: None, {"compensate": waits}), fails).compile(saver=MemorySaver())
     handle = workflow.invoke_async({"gate": gate.path}, run_id="r", run_timeout=PATIENCE)
     gate.arrival()
-    handle._execution._driver._pass_deadline(PATIENCE)
+    seams.pass_run_timeout(handle, PATIENCE)
     assert jido.wait(handle, PATIENCE).compensation_errors
     assert "waits for recover" in workflow.saver.get("r").stuck
 
 
 def test_the_context_is_a_mapping_or_a_function_that_may_fail_for_a_while(saver, caplog, monkeypatch):
-    monkeypatch.setattr(dispatcher, "_FIRST_PAUSE", 0.0)
+    seams.retry_runs_at_once(monkeypatch)
     workflow = line(("a", lambda state, context: {"key": context["key"]})).compile(saver=saver)
     with Runner([workflow], context={"key": "k"}):
         assert workflow.result(workflow.enqueue({}), PATIENCE).state == {"key": "k"}
@@ -293,7 +294,7 @@ def test_it_rides_out_an_outage_that_outlasts_the_savers_patience(
         with Runner([workflow]):
             eventually(lambda: saver.get(run_id).status == "paused")
             with monkeypatch.context() as patch:
-                patch.setattr(saver._database, "_patience", 0.1)
+                seams.set_patience_for_an_outage(patch, saver, 0.1)
                 postgres_server.stop()
                 eventually(lambda: "will keep trying" in caplog.text)
             postgres_server.start()
@@ -379,7 +380,7 @@ def test_another_savers_commit_wakes_a_runner_on_sqlite_with_no_polling(sqlite_s
         "jido_actors.workflow.savers._sqlite_lookout.SqliteLookout.may_have_changed", lambda self: False
     )
     monkeypatch.setattr("jido_actors.workflow.savers._watching.PATROL", math.inf)
-    monkeypatch.setattr("jido_actors.workflow._runner.loop._LONGEST_WAIT", 10 * PATIENCE)
+    seams.set_longest_wait_of_runners(monkeypatch, 10 * PATIENCE)
     with sqlite_store() as ours, sqlite_store() as theirs, Runner([version(1, ours)]):
         eventually(lambda: "jido-listen" in [each.name for each in threading.enumerate()])
         run_id = version(1, theirs).enqueue({})
@@ -395,7 +396,7 @@ def test_a_stop_that_comes_while_a_run_is_opened_leaves_it_uncounted(gate):
 
     def context(run):
         opening.set()
-        eventually(lambda: all(job._is_killed for job in runner._loop._jobs))
+        eventually(lambda: seams.has_killed_its_runs(runner))
 
     runner = Runner([workflow], context=context)
     runner.start()

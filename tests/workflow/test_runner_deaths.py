@@ -10,6 +10,7 @@ import pytest
 import jido_actors as jido
 from jido_actors._machine import Call
 from jido_actors.workflow import Runner, receive
+from tests import seams
 from tests.support import PATIENCE, eventually, is_alive, pause, start_script
 from tests.workflow import chaos
 from tests.workflow.driver import Driver, line, logs
@@ -148,7 +149,7 @@ def test_a_node_that_had_its_signal_when_its_host_died_is_in_doubt_and_gets_it_a
         driver.invoke({})
         saver.signal(driver.run_id, "go", driver.run_id)
     for driver, taken in zip(drivers, take(saver).taken, strict=True):
-        with contextlib.closing(workflow._launcher.opener(driver.run_id).taken(taken)) as machine:
+        with contextlib.closing(seams.launcher_of(workflow).opener(driver.run_id).taken(taken)) as machine:
             assert any(isinstance(each, Call) for each in machine.start(False))
     assert drivers[0].recover() and heard == ["goes on"]
     assert drivers[1].abort().in_doubt == ["hear"] and undone == ["unknown"]

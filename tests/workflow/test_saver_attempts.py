@@ -5,25 +5,23 @@ import contextlib
 import pytest
 
 from jido_actors.errors import SaverError
+from tests import seams
 from tests.workflow.test_saver_contract import Writer
 
 
 def repeat_next_write(saver, monkeypatch, is_stored, meanwhile):
-    execute = saver._execute
-
-    def twice(mode, work):
+    def twice(execute, mode, work):
         def first(statements):
             work(statements)
             if not is_stored:
                 raise SaverError("rolled back")
 
-        monkeypatch.delattr(saver, "_execute")
         with contextlib.suppress(SaverError):
             execute(mode, first)
         meanwhile()
         return execute(mode, work)
 
-    monkeypatch.setattr(saver, "_execute", twice)
+    seams.wrap_the_next_transaction(monkeypatch, saver, twice)
 
 
 def test_a_cancel_is_not_reported_for_a_run_that_failed_by_itself(saver, monkeypatch):

@@ -18,6 +18,7 @@ from jido_actors.workflow._runs.run import Run
 from jido_actors.workflow._runs.stored import RunPlacement
 from jido_actors.workflow.savers import Write
 from jido_actors.workflow.savers._coordinator import Coordinator
+from tests import seams
 from tests.workflow.processes import await_word, hear, process, tell
 
 
@@ -227,7 +228,7 @@ def test_writes_are_fenced(saver):
     old = Writer(saver, "a")
     old.claim.release()
     new = Writer.reading(saver, "a").take_over()
-    old.claim._released = False  # As a holder that does not know that it lost the run.
+    seams.forget_release(old.claim)
     for write in (
         lambda: old.step(set={"n": 1}),
         lambda: old.end("failed"),

@@ -3,6 +3,7 @@
 import pytest
 
 from jido_actors.workflow import SqliteSaver
+from tests import seams
 from tests.postgres.server import sql
 from tests.support import eventually
 from tests.workflow.test_saver_contract import Writer, enqueue
@@ -17,7 +18,7 @@ FILL = f"""WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE 
 
 def fill(saver):
     Writer(saver, "asleep").end("paused", wake_at=1e12)
-    saver._transact("write", lambda tx: tx.change(FILL))
+    seams.transact(saver, "write", lambda tx: tx.change(FILL))
 
 
 def everyday_calls(saver):
@@ -36,7 +37,7 @@ def test_on_sqlite(tmp_path):
     hundreds_of_instructions = []
     with SqliteSaver(tmp_path / "runs.db") as saver:
         fill(saver)
-        saver._file.connection.set_progress_handler(lambda: hundreds_of_instructions.append(1), 100)
+        seams.file_of(saver).connection.set_progress_handler(lambda: hundreds_of_instructions.append(1), 100)
         everyday_calls(saver)
     assert 0 < 100 * len(hundreds_of_instructions) < 2 * SLEEPERS  # A scan takes several for each row.
 

@@ -15,6 +15,7 @@ from jido_actors.workflow._runs.stored import FROM_CHILD
 from jido_actors.workflow.savers import _watching
 from jido_actors.workflow.savers._coordinator import Coordinator
 from jido_actors.workflow.savers._sql import families
+from tests import seams
 from tests.support import PATIENCE
 from tests.workflow.driver import Driver, line, logs
 from tests.workflow.test_saver_contract import Writer, enqueue, ids
@@ -59,7 +60,7 @@ def test_signals_wait_in_order_and_are_received_with_a_checkpoint(saver):
     assert waiting(saver, "a") == rest
     writer.claim.release()
     Writer.reading(saver, "a").take_over().end("paused")
-    writer.claim._released = False  # As a holder that does not know that it lost the run.
+    seams.forget_release(writer.claim)
     assert refusal(writer.end, "running", received=(rest[0].number,)) == "lost"
     assert waiting(saver, "a") == rest
 
@@ -322,7 +323,7 @@ def test_a_signal_wakes_a_runner_without_the_patrol(store, monkeypatch):
 
 def test_a_lost_wake_up_is_made_good_and_a_bad_callback_stops_nobody(saver, monkeypatch):
     heard, coordinator, writer = queue.SimpleQueue(), Coordinator(saver, "test"), Writer(saver, "a")
-    monkeypatch.setattr(saver._watcher, "ring", lambda run_ids: None)
+    monkeypatch.setattr(seams.watcher_of(saver), "ring", lambda run_ids: None)
     watches = [coordinator.watch_work(lambda: 1 / 0), coordinator.watch_run("a", heard.put)]
     hear_of(heard, lambda glance: glance.status == "running")
     writer.end("completed")

@@ -17,6 +17,7 @@ import pytest
 import jido_actors as jido
 from jido_actors.errors import ConfigurationError, RunConflictError, SaverError
 from jido_actors.workflow import Completed, Failed, SqliteSaver, interrupt
+from tests import seams
 from tests.support import run_script
 from tests.workflow.driver import Driver, fan, line, logs
 from tests.workflow.processes import hear, process
@@ -80,7 +81,7 @@ def test_a_folder_or_a_path_under_a_file_is_refused(path):
 def test_each_commit_is_synced(path):
     with SqliteSaver(path) as saver:
         Writer(saver, "a").end("completed")
-        assert saver._file.connection.execute("PRAGMA synchronous").fetchall() == [(2,)]
+        assert seams.file_of(saver).connection.execute("PRAGMA synchronous").fetchall() == [(2,)]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from jido_actors.errors import RunConflictError, SaverError
 from jido_actors.workflow import SqliteSaver
 from jido_actors.workflow.savers import _file_locks, _waiting
 from jido_actors.workflow.savers._sql import reads
+from tests import seams
 from tests.workflow.processes import await_word, hear, process
 from tests.workflow.test_saver_contract import Writer, ids
 from tests.workflow.version_1_saga import RUNS, SQLITE_STORE
@@ -85,7 +86,7 @@ def test_a_copy_in_the_middle_of_a_write_lets_no_other_writer_in(path):
 
     with SqliteSaver(path) as saver:
         Writer(saver, "a").pause("?")
-        assert saver._transact("write", copy_and_invite) == "gave_up"
+        assert seams.transact(saver, "write", copy_and_invite) == "gave_up"
 
 
 def write_over_everything(path):
@@ -108,7 +109,7 @@ def test_a_copy_in_the_middle_of_a_read_changes_nothing_under_it(path):
         Writer(saver, "a", {"filler": os.urandom(50_000)}).pause("?")
         before = saver.read("a")
         saver.close()
-        assert saver._transact("read", copy_and_read) == before
+        assert seams.transact(saver, "read", copy_and_read) == before
 
 
 def test_new_files_are_private_and_none_stays_open(path):

@@ -30,6 +30,7 @@ from jido_actors.workflow import END, START, Emit, Graph, Interrupt, MemorySaver
 from jido_actors.workflow._engine.channels import Channels
 from jido_actors.workflow._graph.spec import Channel
 from jido_actors.workflow._runs.state import changed, value_of, values_of
+from tests import seams
 from tests.workflow.driver import Driver, fails, fan, line
 
 ADDS = {"n": operator.add, "log": operator.add}
@@ -494,7 +495,7 @@ def test_a_value_that_grew_for_long_has_few_links_and_one_whole_copy(entry):
     while links[-1].base is not None:
         links.append(links[-1].base)
     assert len(links) < 50
-    assert len({id(each["log"]) for each in states[1:] if each["log"]._whole is not None}) <= 1
+    assert len({id(each["log"]) for each in states[1:] if seams.caches_its_value(each["log"])}) <= 1
 
 
 def test_what_a_signal_handler_raises_in_a_guard_reaches_the_caller(processes):

@@ -11,7 +11,7 @@ from jido_actors.errors import ConfigurationError, RunTimeoutError
 from jido_actors.flow import Flow, Step, ref
 from jido_actors.workflow import Completed, Directive, MemorySaver, interrupt
 from jido_actors.workflow._control import UNSET
-from jido_actors.workflow._runs import journal
+from tests import seams
 from tests.workflow.driver import Driver, Stuck, fails, fan, hangs, line, logs
 
 LOG = {"log": operator.add}
@@ -58,7 +58,7 @@ class TestAnUndosUpdates:
         self, monkeypatch, caplog, flights_undo, pause, snapshots
     ):
         if snapshots:
-            monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+            seams.snapshot_often(monkeypatch)
         run = driver(line(holds("hotel"), holds("flight", flights_undo), *pause, fails, channels=LOG))
         result = run.invoke({"held": [], "log": ["before"]})
         result = run.resume(None) if pause else result
@@ -207,7 +207,7 @@ class TestAMissingContext:
         def undo(state, context):
             return jido.Ok({"undone": reader != "undo" or bool(context["db"])}, [Mail("x")])
 
-        monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
+        seams.snapshot_often(monkeypatch)
         sent = []
         handlers = {Mail: lambda mail, context: sent.append(context["db"])}
         run = driver(line(("a", dict, {"compensate": undo}), asks), directives=handlers)

@@ -22,8 +22,8 @@ from jido_actors.workflow import (
     receive,
     sleep,
 )
-from jido_actors.workflow._runs import journal
 from jido_actors.workflow.savers._coordinator import Coordinator, Inbox, Offer
+from tests import seams
 from tests.support import PATIENCE
 from tests.workflow.driver import Driver, fan, line
 
@@ -32,9 +32,8 @@ LOG = {"log": operator.add}
 
 def wait_until(saver, moment):
     """Put this saver's clock forward, to just after the moment. A short deadline could pass too early."""
-    dialect, left = saver._dialect, moment - Coordinator(saver, "a test").now()
-    object.__setattr__(dialect, "now", f"({dialect.now} + {max(left, 0) + 1})")
-    dialect._statements.clear()
+    left = moment - Coordinator(saver, "a test").now()
+    seams.put_clock_forward(saver, max(left, 0) + 1)
 
 
 def reason(call, *arguments, **options):
@@ -199,8 +198,7 @@ def test_a_wait_ends_while_a_sibling_is_still_at_work(kind):
 
 
 def test_waits_survive_a_snapshot(monkeypatch):
-    monkeypatch.setattr(journal, "_RECORDS_BETWEEN_SNAPSHOTS", 1)
-    monkeypatch.setattr(journal, "_COST_OF_A_RECORD", 10**9)
+    seams.snapshot_always(monkeypatch)
     saver = MemorySaver()
     node = "node", lambda state: {"got": [receive("a", timeout=0, default=1), receive("b", timeout=3600)]}
     driver = Driver(line(node).compile(saver=saver))

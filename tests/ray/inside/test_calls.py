@@ -12,6 +12,7 @@ import pytest
 import jido_actors as jido
 from jido_actors import errors
 from jido_actors.flow import Flow, Map, ref
+from tests import seams
 from tests.ray.inside.actions import on_each_node, pause_here, result_of
 from tests.support import PATIENCE, eventually, is_alive, pause
 
@@ -68,7 +69,7 @@ def test_large_arrays_go_there_and_back():
 
 def test_a_node_forgets_the_code_that_the_driver_has_dropped(supervisor):
     def known():
-        return sum(len(node.channel._writer._inventory) for node in supervisor._backend._nodes.values())
+        return seams.definitions_known_to_nodes(supervisor)
 
     def run_one(number):
         text = str(number) * 100_000

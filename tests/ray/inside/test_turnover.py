@@ -11,6 +11,7 @@ import jido_actors as jido
 from jido_actors import errors
 from jido_actors.flow import Flow, Map, ref
 from jido_actors.workflow import END, START, Graph
+from tests import seams
 from tests.actors.cast import Keeper, monitored, refusal
 from tests.ray.inside.actions import pause_here, result_of
 from tests.ray.nodes import Node
@@ -40,7 +41,7 @@ def third(gate, supervisor):
         assert result_of(handle) == jido.Ok("third")
         yield node
         its_id = node.id
-    eventually(lambda: not getattr(supervisor._backend._nodes.get(its_id), "has_served", False))
+    eventually(lambda: not seams.counts_on_node(supervisor, its_id))
 
 
 def test_a_deadline_means_the_same_on_a_node_with_another_clock(third):
