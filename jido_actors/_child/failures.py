@@ -43,7 +43,7 @@ def too_large(role: str, size: int, limit: int) -> JidoError:
 
 
 def report_in_fork(outcome: Outcome, is_function: bool) -> int:
-    """For an Action's own fork that has left the Action: what Python would print, and its exit status."""
+    """A fork has left the Action or handler that made it. Print what Python would, and give its status."""
     exception: BaseException | None = None
     if isinstance(outcome, Err):
         exception = outcome.error.__cause__ or outcome.error

@@ -104,7 +104,7 @@ class WorkerMain:
         self._initializer: Received | None = None  # Until it has run.
         self._context: Context | None = None  # The present call's, once it has been loaded.
         self._number = 0  # That of its ticket.
-        self._fork_status: int | None = None  # In a fork that an Action has made: what it will exit with.
+        self._is_fork = False  # One that an Action or an actor has made.
 
     def serve(self) -> NoReturn:
         self._detach_from_template()
@@ -115,12 +115,10 @@ class WorkerMain:
                 for frame in self._uplink.receive(expect_soon):
                     expect_soon = self._handle(*frame)
         except (EOFError, OSError):  # The host has hung up.
-            atexit._run_exitfuncs()
-            open_files.close_written()
+            _exit_in_order(0)
         except Stopped:  # The signal for `grace` came between calls.
-            pass
-        stdio.flush()
-        os._exit(self._fork_status or 0)
+            stdio.flush()
+            os._exit(0)
 
     def _detach_from_template(self) -> None:
         atexit._clear()  # The template's are not ours to run.
@@ -136,7 +134,8 @@ class WorkerMain:
 
     def _disown(self) -> None:
         """In a fork that an Action has made."""
-        self._fork_status = 0
+        self._is_fork, self._stopped_groups = True, None  # Its failure is not the call's.
+        self._uplink.letters.clear()
         logging.root.removeHandler(self._forwarder)
         LastWords.fall_silent()
         self._connection.close_in_fork()
@@ -236,11 +235,6 @@ class WorkerMain:
                     deferral.is_on = True  # An alarm that the Action left must not cost it its answer.
             except BaseException as failure:  # One rang just too soon for that.
                 outcome = Err(as_error(failure))
-            if (
-                self._fork_status is not None
-            ):  # Its end is not the call's, and must not stop the call's group.
-                self._fork_status = failures.report_in_fork(outcome, call.is_function)
-                raise EOFError
             is_success = self._answer(call, number, outcome, began, stake, None if is_batch else stopped)
             del outcome  # Or it would count as memory that the call has left.
             self._recover()
@@ -338,6 +332,8 @@ class WorkerMain:
             self._stopped_groups.add(call.group)
 
     def _encode(self, outcome: Outcome, is_function: bool = False) -> tuple[int, bytes, list[frames.Buffer]]:
+        if self._is_fork:  # It has no answer to give.
+            _exit_in_order(failures.report_in_fork(outcome, is_function))
         blobs: list[frames.Buffer] = []
         if is_function:
             kind, payload = encode_answer(outcome, blobs)
@@ -382,3 +378,10 @@ class WorkerMain:
     def _wait_for_hang_up(self) -> NoReturn:
         self._connection.wait_for_hang_up()
         raise EOFError
+
+
+def _exit_in_order(status: int) -> NoReturn:
+    atexit._run_exitfuncs()
+    open_files.close_written()
+    stdio.flush()
+    os._exit(status)

@@ -34,6 +34,20 @@ def test_it_has_the_exit_status_that_a_script_would(processes):
             assert executor.submit(status_of_fork, ending).result() == status
 
 
+class Forker(jido.ProcessActor):
+    def on_receive(self, ending):
+        return status_of_fork(ending)
+
+
+def test_so_has_the_fork_of_an_actor():
+    actor = Forker.start()
+    try:
+        for ending, (_, status) in ENDINGS.items():
+            assert actor.ask(ending) == status
+    finally:
+        actor.stop()
+
+
 @pytest.mark.parametrize("ending", ["exit", "exception"])
 def test_it_does_not_stop_a_map(processes, ending):
     items = Map("map", forks_once, {"item": ref.item, "ending": ending}, over=range(3000))
