@@ -8,6 +8,7 @@ import array
 import contextlib
 import fcntl
 import gc
+import sys
 import termios
 import types
 
@@ -265,6 +266,23 @@ def _this_worker():
     return next(each for each in gc.get_objects() if type(each) is WorkerMain)
 
 
+def _running_locals():
+    frame = sys._getframe()
+    while not ("number" in frame.f_locals and hasattr(frame.f_locals.get("call"), "stops_group")):
+        frame = frame.f_back
+    return frame.f_locals
+
+
+def running_number():
+    """In an Action: the number that the frame with its answer must have."""
+    return _running_locals()["number"]
+
+
+def running_group():
+    """In an Action: the group of its call."""
+    return _running_locals()["call"].group
+
+
 def host_connection():
     """This worker's `HostConnection`, as a faulty Action might come upon it."""
     return _this_worker()._connection
@@ -283,6 +301,11 @@ def is_group_stopped(group):
 def is_any_group_stopped():
     """In the memory that this worker shares with the others."""
     return any(_this_worker()._stopped_groups._slots)
+
+
+def seats_of(groups):
+    """The `Seats` of a `StoppedGroups`."""
+    return groups._seats
 
 
 def report_free_space(monkeypatch, amounts):

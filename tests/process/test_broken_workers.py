@@ -7,7 +7,6 @@ import os
 import queue
 import signal
 import socket
-import sys
 import weakref
 
 import pytest
@@ -35,13 +34,6 @@ def header(kind, number, size):
     return frames.HEADER.pack(kind, number, 0, size)
 
 
-def running_number():
-    frame = sys._getframe()
-    while "number" not in frame.f_locals:
-        frame = frame.f_back
-    return frame.f_locals["number"]
-
-
 @pytest.fixture
 def bystander(gate):
     handle = jido.run_async(pause, {"path": gate.path})
@@ -56,12 +48,12 @@ def bystander(gate):
     "misdeed",
     [
         lambda: write(b"junk"),
-        lambda: write(header(frames.VALUE, running_number(), 2**60)),
-        lambda: write(header(frames.VALUE, running_number() + 1, 1) + b"\x01"),
+        lambda: write(header(frames.VALUE, seams.running_number(), 2**60)),
+        lambda: write(header(frames.VALUE, seams.running_number() + 1, 1) + b"\x01"),
         lambda: write(header(frames.PROGRESS, 0, 1) + b"\x01"),
         lambda: write(header(frames.READY, 0, 0)),
-        lambda: write(header(frames.CALL, running_number(), 0)),
-        lambda: write(header(frames.OUTCOME, running_number(), 1) + b"\x01", then_wait=False),
+        lambda: write(header(frames.CALL, seams.running_number(), 0)),
+        lambda: write(header(frames.OUTCOME, seams.running_number(), 1) + b"\x01", then_wait=False),
         lambda: os.close(seams.host_socket().fileno()) or signal.pause(),
     ],
     ids=["junk", "huge", "another call", "stray progress", "greeting", "wrong way", "no outcome", "closed"],
@@ -74,8 +66,8 @@ def test_a_broken_protocol_fails_that_call(bystander, misdeed):
 @pytest.mark.parametrize(
     "misdeed",
     [
-        lambda: write(header(frames.VALUE, running_number(), 1 << 29) + b"half"),
-        lambda: write(header(frames.VALUE, running_number(), 9)[:5]),
+        lambda: write(header(frames.VALUE, seams.running_number(), 1 << 29) + b"half"),
+        lambda: write(header(frames.VALUE, seams.running_number(), 9)[:5]),
         lambda: os.kill(os.getpid(), signal.SIGSTOP),
     ],
     ids=["half a large frame", "half a header", "stopped"],
@@ -86,7 +78,10 @@ def test_a_worker_that_falls_silent_is_killed_at_its_deadline(bystander, misdeed
 
 def test_a_second_answer_does_not_reach_or_cost_the_next_call(single, gate):
     def answers_twice(path):
-        write(header(frames.VALUE, running_number(), len(encode("first"))) + encode("first"), then_wait=False)
+        write(
+            header(frames.VALUE, seams.running_number(), len(encode("first"))) + encode("first"),
+            then_wait=False,
+        )
         pause(path)
         return "second"
 

@@ -7,7 +7,6 @@ import functools
 import os
 import socket
 import subprocess
-import sys
 import threading
 import time
 import traceback
@@ -166,10 +165,7 @@ def test_a_result_that_cannot_cross_is_such_a_failure(single):
 
 def test_a_failure_marks_its_group_as_stopped_in_every_worker():
     def fail():
-        frame = sys._getframe()
-        while not hasattr(frame.f_locals.get("call"), "stops_group"):
-            frame = frame.f_back
-        return jido.Err(jido.errors.ActionExecutionError("declined", {"group": frame.f_locals["call"].group}))
+        return jido.Err(jido.errors.ActionExecutionError("declined", {"group": seams.running_group()}))
 
     with jido.Supervisor(max_calls_per_worker=1) as supervisor, supervisor.as_default():
         group = jido.run(Flow("each", [Map("items", fail, over=[1])], output={})).error.details["group"]

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from jido_actors._child.admission import StoppedGroups
+from tests import seams
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has seats")
@@ -16,8 +17,8 @@ def test_a_seat_that_a_new_worker_takes_during_the_look_stops_nothing(monkeypatc
         groups.stake[0] = 7
         return [0]
 
-    monkeypatch.setattr(groups._seats, "abandoned", taken_once_seen)
+    monkeypatch.setattr(seams.seats_of(groups), "abandoned", taken_once_seen)
     try:
         assert not groups.has(7)
     finally:
-        groups._seats.leave(0)  # Before its memory goes.
+        seams.seats_of(groups).leave(0)  # Before its memory goes.
