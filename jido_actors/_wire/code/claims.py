@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import gc
 import operator
 import os
 import types
@@ -24,6 +23,7 @@ from jido_actors._wire.code.module_claims import module_claims
 from jido_actors._wire.code.places import Place
 from jido_actors._wire.code.scope import scope
 from jido_actors._wire.code.stored import DataPickler
+from jido_actors._wire.codec import contents
 from jido_actors._wire.unsent import Unsent
 
 # For each name, its value and a digest of that value's pickle. The digest is `None` if there is no pickle.
@@ -104,7 +104,7 @@ def _with_holders(objects: list[object], changed: set[int]) -> set[int]:
     holders = collections.defaultdict(list)
     parts, seen = objects.copy(), set(map(id, objects))
     for holder in parts:  # It grows, by tuples and the dicts of attributes.
-        for part in gc.get_referents(holder):
+        for part in contents(holder):
             if type(part) in (dict, tuple, frozenset) and id(part) not in seen:
                 seen.add(id(part))
                 parts.append(part)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import gc
 import operator
 import types
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 
 from jido_actors._action.isolation import attributes_of
 from jido_actors._wire.code.pickler import CODE_TYPES
+from jido_actors._wire.codec import contents
 
 ATOMS = frozenset({types.NoneType, bool, int, float, str, bytes})
 _ENDS = (*CODE_TYPES, types.FrameType)
@@ -24,7 +24,7 @@ def levels(value: object, is_open: Callable[[Any], bool]) -> Iterator[dict[int, 
         yield new
         seen.update(new)
         followed = [each for each in new.values() if not issubclass(type(each), _ENDS) and is_open(each)]
-        level = gc.get_referents(*followed)
+        level = contents(*followed)
 
 
 def found_in(value: object, wanted: Container[int]) -> set[int]:
@@ -77,8 +77,8 @@ class Exchange:
     def _throughout(self, value: object, other: Callable[[object], object]) -> object:
         value = other(value)
         for holder in self._holders:  # It grows.
-            for assign, contents in _slots(holder):
-                for key, item in contents:
+            for assign, items in _slots(holder):
+                for key, item in items:
                     if (new := other(item)) is not item:
                         assign(holder, key, new)
         return value

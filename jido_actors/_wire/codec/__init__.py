@@ -3,6 +3,7 @@
 from jido_actors._wire.codec._exceptions import reduce_exception
 from jido_actors._wire.codec._excluded import excluded_fields, exclusions_seen
 from jido_actors._wire.codec._faults import CodecError
+from jido_actors._wire.codec._native import contents
 from jido_actors._wire.codec._protocols import Unfit, Unknown
 from jido_actors._wire.codec._reader import decode, importing_frame_libraries, is_small_and_plain
 from jido_actors._wire.codec._registry import functions_for, register_type, registrations
@@ -14,6 +15,7 @@ __all__ = [
     "StandIn",
     "Unfit",
     "Unknown",
+    "contents",
     "decode",
     "encode",
     "excluded_fields",
