@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from jido_actors._loop.interrupts import synchronized
 from jido_actors.errors import SaverError
 from jido_actors.workflow.savers._sql.reads import Glance
+from jido_actors.workflow.savers._waiting import unless
 
 logger = logging.getLogger("jido_actors")
 
@@ -161,7 +162,8 @@ class Watcher:
                 _call(watch, None)
         run_ids = list({watch.run_id for watch in watches if watch.run_id is not None})
         try:
-            glances = look(run_ids) if run_ids else {}
+            # Once nobody waits, as after the saver's `close`, it must not go on calling a lost server.
+            glances = unless(lambda: not self._watches, look, run_ids) if run_ids else {}
         except SaverError as error:
             logger.debug("the store was not looked at, and will be again: %s", error.message)
             return
