@@ -59,6 +59,10 @@ def test_when_no_worker_starts_every_check_says_so(tmp_path):
     assert out.count("Fix: sys.executable") == len(CHECKS)
 
 
+FIELDS_HOLD_A_LOCK = (
+    "import threading; from pydantic.fields import FieldInfo;"
+    " FieldInfo.__slots__ += ('lock',); FieldInfo.lock = threading.Lock()"
+)
 NO_OWNER_LIVES = (
     "from jido_actors.workflow.savers._file_locks import DescriptionLocks, StoreLocks;"
     " DescriptionLocks.lives = StoreLocks.lives = lambda *_: False"
@@ -70,7 +74,7 @@ IGNORE_OPTIONS = "plain = jido.Supervisor; jido.Supervisor = lambda **_: plain(c
     ("name", "sabotage", "words"),
     [
         ("call", "jido.Supervisor = lambda **_: jido.InProcessSupervisor()", "ran in the host"),
-        ("script", "import pydantic.fields; pydantic.fields.FieldInfo.__reduce_ex__ = None", "cannot send"),
+        ("script", FIELDS_HOLD_A_LOCK, "cannot send"),
         ("timeout", "jido.Supervisor = lambda **_: jido.InProcessSupervisor()", "went on after its timeout"),
         ("grace", IGNORE_OPTIONS, "finally block did not run"),
         ("memory_limit", IGNORE_OPTIONS, "hold_memory"),
