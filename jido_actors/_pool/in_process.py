@@ -6,7 +6,7 @@ import functools
 import sys
 import threading
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any
@@ -25,22 +25,23 @@ from jido_actors._pool import backend
 from jido_actors._pool.backend import BLOCKED, Emitted, Ended, JobListener, Patience, Request, Started, Stats
 from jido_actors._process.stacks import as_traceback
 from jido_actors._wire.code import Packer
-from jido_actors._wire.codec import decode
+from jido_actors._wire.codec import decode, is_flat
 from jido_actors._wire.frames import OVERHEAD, WINDOW
 from jido_actors.errors import JidoError
 
 
 class ThreadJob:
-    __slots__ = ("began", "has_started", "input", "is_ended", "listener", "request", "thread")
+    __slots__ = ("began", "has_started", "input", "is_ended", "listener", "request", "thread", "window")
 
     def __init__(self, request: Request, listener: JobListener) -> None:
         self.request = request
         self.listener = listener
         # Now, since an asynchronous caller may change it afterwards.
         self.input = isolate(request.call.input)
-        # The backend's lock guards these two.
+        # The backend's lock guards these three.
         self.has_started = False
         self.is_ended = False
+        self.window: _Window | None = None  # Once it has emitted.
         # Set as it starts.
         self.thread = 0
         self.began: float | None = None
@@ -73,12 +74,12 @@ class ThreadBackend:
 
     def submit(self, job: ThreadJob, patience: Patience) -> None:
         reporting = self._reporting
-        if not self._add(job):
-            self.kill(job, backend.stopped())
-        elif patience is BLOCKED and reporting.listener == job.listener and not reporting.next_job:
+        if patience is BLOCKED and reporting.listener == job.listener and not reporting.next_job:
             reporting.next_job = job
-        else:
+        elif self._add(job):
             borrow(functools.partial(job.request.variables.copy().run, self._work, job))
+        else:
+            self.kill(job, backend.stopped())
 
     def kill(self, job: ThreadJob, verdict: JidoError) -> None:
         stack = _stack_of(job.thread) if self._end(job, False) and backend.is_timeout(verdict) else ""
@@ -120,7 +121,9 @@ class ThreadBackend:
 
     @synchronized
     def _start(self, job: ThreadJob) -> bool:
-        job.has_started = not job.is_ended
+        if not (self._is_closed or job.is_ended):
+            self._running.add(job)  # One that stays on its thread is not there yet.
+            job.has_started = True
         return job.has_started
 
     @synchronized
@@ -136,6 +139,15 @@ class ThreadBackend:
         self._is_closed = True
         return list(self._running)
 
+    @synchronized
+    def _window_of(self, job: ThreadJob) -> _Window:
+        job.window = job.window or _Window()
+        return job.window
+
+    def _emit(self, job: ThreadJob, value: object) -> None:
+        payload = encode_progress(value)
+        job.listener(Emitted(job, payload, self._window_of(job).spend(len(payload) + OVERHEAD)))
+
     def _work(self, job: ThreadJob | None) -> None:
         reporting = self._reporting
         while job is not None:
@@ -144,6 +156,8 @@ class ThreadBackend:
                 self.kill(job, backend.no_longer_wanted())
                 return
             if not self._start(job):
+                if not job.is_ended:
+                    self.kill(job, backend.stopped())
                 return
             outcome = self._run(job)
             if not self._end(job, True):
@@ -166,43 +180,44 @@ class ThreadBackend:
             alarm = reactor.call_at(began + call.timeout, functools.partial(self.kill, job, verdict))
         data = isolate(dict(call.context)) if call.context else None
         span_id = None if call.span is None else call.span.id
-        ids = trace.execution_id, trace.trace_id, span_id
-        context = Context(data, *ids, due, _Emitter(job), isolate(call.visit), trace.carrier)
+        emit, visit = functools.partial(self._emit, job), isolate(call.visit)
+        context = Context(data, trace.execution_id, trace.trace_id, span_id, due, emit, visit, trace.carrier)
         target = as_runnable(call.target)
         outcome = variables.copy().run(perform, target, job.input, context, call.may_continue, _run_coroutine)
         if alarm is not None:
             alarm.cancel()
-        if isinstance(outcome, Continue):
-            return outcome
-        # Through the codec, so that what cannot leave a worker fails here too, and nothing stays shared.
-        result = decode_outcome(*encode_outcome(outcome, None), (), "plain")
-        if isinstance(result, Err) and isinstance(outcome, Err):
-            result.error.__cause__ = outcome.error.__cause__ or result.error.__cause__  # For a debugger.
-        return result
+        return _as_from_a_worker(outcome)
 
 
-class _Emitter:
+def _as_from_a_worker(outcome: Outcome) -> Outcome:
+    """So that what cannot leave a worker fails here too, and nothing stays shared."""
+    if type(outcome) is Ok and outcome.extras is None and type(outcome.value) is dict:
+        value = outcome.value.copy()
+        if is_flat(value):
+            return Ok(value)
+    if isinstance(outcome, Continue):
+        return outcome
+    result = decode_outcome(*encode_outcome(outcome, None), (), "plain")
+    if isinstance(result, Err) and isinstance(outcome, Err):
+        result.error.__cause__ = outcome.error.__cause__ or result.error.__cause__  # For a debugger.
+    return result
+
+
+class _Window:
     """Holds an Action back while its progress is a `WINDOW` ahead, as a worker does."""
 
-    __slots__ = ("_job", "_lock", "_repaid", "_unpaid")
-
-    def __init__(self, job: ThreadJob) -> None:
-        self._job = job
+    def __init__(self) -> None:
         self._lock = threading.RLock()  # Among the Action's own threads.
         self._unpaid = 0
         self._repaid: SimpleQueue[int] = SimpleQueue()
 
-    def __call__(self, value: object) -> None:
-        payload = encode_progress(value)
-        cost = len(payload) + OVERHEAD
-        self._spend(cost)
-        self._job.listener(Emitted(self._job, payload, functools.partial(self._repaid.put, cost)))
-
     @synchronized
-    def _spend(self, cost: int) -> None:
+    def spend(self, cost: int) -> Callable[[], object]:
+        """Returns what to call once that progress has been passed on."""
         while self._unpaid > WINDOW:
             self._unpaid -= self._repaid.get()
         self._unpaid += cost
+        return functools.partial(self._repaid.put, cost)
 
 
 def _stack_of(thread: int) -> str:

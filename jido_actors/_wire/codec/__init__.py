@@ -3,7 +3,7 @@
 from jido_actors._wire.codec._exceptions import reduce_exception
 from jido_actors._wire.codec._excluded import excluded_fields, exclusions_seen
 from jido_actors._wire.codec._faults import CodecError
-from jido_actors._wire.codec._native import contents
+from jido_actors._wire.codec._native import contents, is_flat
 from jido_actors._wire.codec._protocols import Unfit, Unknown
 from jido_actors._wire.codec._reader import decode, importing_frame_libraries, is_small_and_plain
 from jido_actors._wire.codec._registry import functions_for, register_type, registrations
@@ -22,6 +22,7 @@ __all__ = [
     "exclusions_seen",
     "functions_for",
     "importing_frame_libraries",
+    "is_flat",
     "is_small_and_plain",
     "reduce_exception",
     "register_type",

@@ -72,6 +72,11 @@ def native_size(level: Column, room: int, budget: int, apart: bool, most_rows: f
     return None
 
 
+def is_flat(value: dict[Any, Any]) -> bool:
+    """Whether it holds only numbers, text and `None`, so that its copy is what would be decoded."""
+    return ATOMS.issuperset(map(type, contents(value)))
+
+
 def has_blob(column: Column) -> bool:
     return _longest(bytes, column) >= BLOB_SIZE
 
