@@ -27,6 +27,8 @@ from jido_actors.errors import JidoError
 
 _RETRY = 0.01
 STALL = 0.002  # After this long on one input, what waits behind it is taken back.
+GATHERING = 0.0009  # Less than a millisecond, since a selector rounds its waits up to those.
+_SMALL_ANSWER = 1024  # Larger ones could fill the socket in that time.
 
 
 class WorkerListener(Protocol):
@@ -159,6 +161,8 @@ class Worker:
             else:
                 self._on_other(frame)
         self._settle(())
+        if self._replies and received[-1] is self._replies[-1]:
+            self._let_answers_gather(received[-1])
 
     def on_death(self, death: Death) -> None:
         if self._gateway is not None:
@@ -208,6 +212,12 @@ class Worker:
         elif frame.kind == frames.FAILURE:  # The worker has given up the rest of this batch.
             self.shipment.take_back()
             self._finish_if_cut_short()
+
+    def _let_answers_gather(self, latest: Frame) -> None:
+        """If the batch will last that long. A wake-up costs more than a small answer does."""
+        seconds_left = (self.shipment.end - self.shipment.due) * latest.hint / 1e6
+        if seconds_left > GATHERING and latest.size < _SMALL_ANSWER:
+            self.process.pause_reading(GATHERING)
 
     def _on_other(self, frame: Frame) -> None:
         if frame.kind == frames.LOG:

@@ -14,7 +14,7 @@ from jido_actors._process.connection import Connection
 from jido_actors._process.credits import Credits
 from jido_actors._process.deaths import Death
 from jido_actors._process.stacks import stack_text
-from jido_actors._process.states import DEAD, DYING, LENT, STARTING, TRANSITIONS, ProcessInput
+from jido_actors._process.states import BUSY, DEAD, DYING, LENT, STARTING, TRANSITIONS, ProcessInput
 from jido_actors._wire import frames
 from jido_actors._wire.codec import CodecError
 from jido_actors._wire.errors import decode_error
@@ -88,6 +88,7 @@ class Process:
         self._exit: tuple[int | None, str | None] | None = None  # A report that came while it was lent.
         self._unread = 0  # At most so many bytes of replies wait to be written.
         self._watched = 0  # The events for which the loop watches its socket.
+        self._pause: Alarm | None = None  # Until it rings, or the state changes, the socket is not watched.
         self._alarm: Alarm | None = None  # The next time limit of its start or of its end.
         self._watch_start(loop.now())
         self.update_watch()
@@ -158,8 +159,14 @@ class Process:
 
     def poll(self) -> None:
         """Read what has arrived, before a time limit is held against it."""
-        if self._watched:
+        if self._watched or self._pause is not None:
             self._read()
+
+    def pause_reading(self, seconds: float) -> None:
+        """Let its frames gather, so that many cost one wake-up."""
+        if self.state is BUSY and self._pause is None and self.connection.is_between_frames:
+            self._pause = self._loop.call_at(self._loop.now() + seconds, self._resume_reading)
+            self.update_watch()
 
     # What the spawner reports.
 
@@ -218,14 +225,23 @@ class Process:
 
     def _step(self, input: ProcessInput) -> states.ProcessState:
         self.state = TRANSITIONS[self.state, input]
-        self.update_watch()
+        self._resume_reading()
         return self.state
+
+    def _resume_reading(self) -> None:
+        if self._pause is not None:
+            self._pause.cancel()
+            self._pause = None
+        self.update_watch()
 
     def update_watch(self) -> None:
         """After a write to the connection, which may have left some bytes to send."""
         wanted = 0
         if self.state is not LENT and self.state is not DEAD and not (self._is_at_end or self._offence):
-            wanted = EVENT_READ | EVENT_WRITE if self.connection.is_backed_up else EVENT_READ
+            if self.connection.is_backed_up:
+                wanted = EVENT_READ | EVENT_WRITE
+            elif self._pause is None:
+                wanted = EVENT_READ
         if wanted != self._watched:
             self._watched = wanted
             self._loop.watch(self.connection.fileno, wanted, self._on_socket)

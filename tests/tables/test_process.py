@@ -17,7 +17,7 @@ ANSWER = Frame(frames.VALUE, 1, 0, b"answer")
 class World:
     """All that is around one process: its connection, the system, and its owner. It notes what it is told."""
 
-    fileno, is_backed_up, pid = 3, False, None
+    fileno, is_backed_up, is_between_frames, pid = 3, False, True, None
 
     def __init__(self, loop, start_timeout=120.0, grace=0.0):
         self.loop, self.calls, self.frames, self.deaths, self.unread = loop, [], [], [], []
@@ -123,6 +123,42 @@ def test_grace_comes_before_the_kill_and_is_not_renewed(loop):
     assert (process.state, world.calls) == (UNWINDING, ["unwind"])
     loop.run(0.5)
     assert (process.state, world.calls) == (DYING, ["unwind", "kill"])
+
+
+def paused(loop):
+    world = World(loop)
+    world.ready().begin_work()
+    world.process.pause_reading(1.0)
+    world.write(ANSWER)
+    assert world.frames == []
+    return world
+
+
+def test_reading_goes_on_after_its_pause(loop):
+    world = paused(loop)
+    loop.run(0.9)
+    assert world.fileno not in loop.watched
+    loop.run(0.2)
+    assert world.fileno in loop.watched
+
+
+def test_an_answer_that_came_during_a_pause_is_read_before_a_time_limit_counts(loop):
+    world = paused(loop)
+    world.process.poll()
+    assert world.frames == [ANSWER]
+
+
+@pytest.mark.parametrize("change", [Process.kill, Process.finish_work])
+def test_a_change_of_state_ends_a_pause(loop, change):
+    world = paused(loop)
+    change(world.process)
+    assert world.fileno in loop.watched
+
+
+def test_a_death_during_a_pause_loses_no_answer_and_leaves_no_alarm(loop):
+    world = paused(loop)
+    world.process.on_exit(1, None)
+    assert (world.frames, len(world.deaths), loop.is_quiet) == ([ANSWER], 1, True)
 
 
 def test_a_retired_process_that_lingers_is_killed(loop):
