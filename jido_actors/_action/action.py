@@ -139,22 +139,25 @@ def action(function: Any = None, /, *, name: str | None = None, input: type[Any]
 class PlainFunction(Runnable):
     """A function as an Action with defaults. Quick to make, since schemas last as long as their functions."""
 
-    __slots__ = ("_function", "name", "schema")
+    __slots__ = ("_function", "_schema", "name")
     _schemas: ClassVar[weakref.WeakKeyDictionary[Any, Schema]] = weakref.WeakKeyDictionary()
 
     def __init__(self, function: FunctionType) -> None:
         self._function = function
+        self._schema = self._schemas.get(function)
         self.name = function.__name__
 
+    @property
+    def schema(self) -> Schema:
+        if self._schema is None:
+            self._schema = self._schemas[self._function] = Action(self._function).schema
+        return self._schema
+
     def perform(self, input: Any, context: Context) -> Any:
-        schema = self._schemas.get(self._function)
-        if schema is None:
-            schema = self._schemas[self._function] = Action(self._function).schema
-        self.schema = schema
-        return schema.call(self._function, input, context)
+        return (self._schema or self.schema).call(self._function, input, context)
 
     def check_output(self, value: Any) -> Any:
-        return self.schema.check_output(value)
+        return (self._schema or self.schema).check_output(value)
 
 
 def as_action(function: Callable[..., Any]) -> Runnable:

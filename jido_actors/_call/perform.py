@@ -17,6 +17,7 @@ from jido_actors.flow import Flow
 from jido_actors.flow._imports import flow_as_action, import_target
 
 Await = Callable[[Coroutine[Any, Any, Any]], Any]
+_OUTCOMES = Ok, Err, Continue
 
 
 def perform(target: Runnable | str, input: Any, context: Context, may_continue: bool, wait: Await) -> Outcome:
@@ -36,7 +37,7 @@ def perform(target: Runnable | str, input: Any, context: Context, may_continue: 
         returned = target.perform(input, context)
         if type(returned) is CoroutineType:
             returned = wait(returned)
-        if not isinstance(returned, (Ok, Err, Continue)):
+        if not isinstance(returned, _OUTCOMES):
             return Ok(target.check_output(returned))
         return checked(target, returned, may_continue)
     except BaseException as exception:

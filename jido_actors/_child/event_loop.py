@@ -19,6 +19,8 @@ from jido_actors._action.context import Context, current_context
 if TYPE_CHECKING:
     import asyncio
 
+_NO_TASKS: frozenset[Any] = frozenset()
+
 
 class EventLoop:
     def __init__(self) -> None:
@@ -88,7 +90,7 @@ class EventLoop:
     def tasks(self) -> Set[asyncio.Task[Any]]:
         """Those that have not finished, on this loop or on one that a later call may run again."""
         if self._loop is None and not self._others:
-            return frozenset()
+            return _NO_TASKS
         all_tasks = sys.modules["asyncio"].all_tasks
         tasks: set[asyncio.Task[Any]] = set() if self._loop is None else all_tasks(self._loop)
         return tasks.union(*map(all_tasks, self._paused_others())) if self._others else tasks

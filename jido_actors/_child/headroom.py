@@ -16,6 +16,8 @@ from jido_actors._child.sweep import worker_processes
 from jido_actors._platform.descriptors import open_descriptors
 
 _HIGHEST_DESCRIPTOR = 2**31 - 1
+_SECONDS_TO_OPEN = 1e-7  # No system makes a descriptor in less.
+_LONGEST_UNSEEN = 0.001
 
 
 class Headroom:
@@ -29,15 +31,20 @@ class Headroom:
         self._marks.register(halfway, 0)
         self._marks.register((halfway + limit) // 2, 0)
         self._all_closed = self._marks.poll(0)
+        # In this time, calls could use at most half of those that are left at the first mark.
+        self._between_polls = min((limit - halfway) // 2 * _SECONDS_TO_OPEN, _LONGEST_UNSEEN)
+        self._next_poll = 0.0
         self._memory_limit = memory_limit
         # The memory in use when the room was measured, and at the last look.
         self._first_use = self._last_use = _memory_in_use(memory_limit) if memory_limit else 0
         self._next_look = 0.0
 
     def is_low(self) -> bool:
-        if self._marks.poll(0) != self._all_closed:
-            return True
-        if self._memory_limit is None or monotonic() < self._next_look:
+        if (now := monotonic()) >= self._next_poll:
+            self._next_poll = now + self._between_polls
+            if self._marks.poll(0) != self._all_closed:
+                return True
+        if self._memory_limit is None or now < self._next_look:
             return False
         half = (self._memory_limit - self._first_use) // 2
         use = _memory_in_use(self._first_use + half)

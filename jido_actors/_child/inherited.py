@@ -24,7 +24,6 @@ from jido_actors._wire.ambient import (
     active_filters,
     decimal_settings,
 )
-from jido_actors._wire.directory import current_directory
 from jido_actors._wire.registered import inherit
 
 _ENVIRON, _ENVIRONB = os.environ, os.environb
@@ -74,7 +73,11 @@ class InheritedSettings:
             self._levels_mark, self._is_new = object(), False
         if touched:
             self.restore_touched()
-        if current_directory() != host.directory:
+        try:
+            has_moved = os.getcwd() != host.directory
+        except FileNotFoundError:  # It has been deleted.
+            has_moved = True
+        if has_moved:
             os.chdir(host.directory)
         if sys.path != host.path:
             sys.path[:] = host.path

@@ -26,6 +26,8 @@ _MOST_ZOMBIES = 32  # Children that Actions never waited for. Only the worker's 
 _THREAD_SECONDS = 0.02  # For a thread that has handed over its result, and has only to exit.
 _PAUSE = 0.0001
 
+# By id. `threading.enumerate` reads this too, but takes as long as a small Action.
+_live_threads: dict[int, threading.Thread] = threading._active  # type: ignore[attr-defined]
 _submitted: set[Future[Any]] = set()  # Those that the present call made, until they are done.
 _running: set[object] = set()  # A token for each of its bare threads, and each such future's callbacks.
 
@@ -83,12 +85,12 @@ class Leftovers:
     def __init__(self, loop: EventLoop) -> None:
         self._loop = loop
         # What was there before the present call.
-        self._threads: list[threading.Thread] = []
+        self._threads: dict[int, threading.Thread] = {}
         self._tasks: Set[object] = frozenset()
         self._processes: set[int] = set()
 
     def begin_call(self) -> None:
-        self._threads, self._tasks = threading.enumerate(), self._loop.tasks()
+        self._threads, self._tasks = _live_threads.copy(), self._loop.tasks()
         _submitted.clear()
         _running.clear()
 
@@ -123,7 +125,7 @@ class Leftovers:
         )
 
     def _new_threads(self) -> list[threading.Thread]:
-        new = set(threading.enumerate()).difference(self._threads)
+        new = set(threading.enumerate()).difference(self._threads.values())
         return [thread for thread in new if thread.is_alive() and thread not in thread_pools._threads_queues]
 
     def _has_new_process(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from jido_actors._action.action import Action
 from jido_actors._action.context import Context
 from jido_actors._call.outcomes import encode_outcome
-from jido_actors._call.perform import perform
+from jido_actors._call.perform import as_runnable, perform
 from jido_actors._platform.libc import syscall
 from jido_actors._wire.code import PackedCall
 from jido_actors._wire.code.loader import Loader
@@ -53,7 +53,7 @@ def share_pages() -> None:
 
 def dummy_loader() -> Loader:
     packed = PackedCall((__name__, "sample"), None, None, [{"number": 1}], 0, False)
-    return Loader(packed, iter(()))
+    return Loader(packed, iter(()), as_runnable)
 
 
 def make_dummy_call() -> None:

@@ -145,7 +145,7 @@ class WorkerMain:
         """Returns whether the host expects to send more at once."""
         body = marshal.loads(payload)
         if kind == frames.CALL:
-            self._dispatch(number, hint, CallBody._make(body), iter(blobs))
+            self._dispatch(number, hint, CallBody(*body), iter(blobs))
         elif kind == frames.DEFINE:
             entries.define(number, from_field(body[0], iter(blobs)), body[1])
         elif kind == frames.FORGET:
@@ -173,7 +173,7 @@ class WorkerMain:
             warmup.make_dummy_call()
             self._leftovers.begin_call()
             call = CallMessage((), False, "", "", None, None, 0, False)
-            contextvars.copy_context().run(self._run, call, warmup.dummy_loader(), 0, 0, None)
+            self._new_variables().run(self._run, call, warmup.dummy_loader(), 0, 0, None)
 
     def _initialize(self) -> None:
         packed, self._initializer = self._initializer, None
@@ -204,14 +204,15 @@ class WorkerMain:
 
     def _dispatch(self, first: int, hint: int, dispatch: CallBody, blobs: Iterator[BytesIO]) -> None:
         """Run the inputs of one CALL frame. The host takes back the tickets of any that are left."""
-        call = CallMessage._make(marshal.loads(dispatch.call))
-        loader = Loader(PackedCall._make(call.packed), blobs)
+        call = CallMessage(*marshal.loads(dispatch.call))
+        loader = Loader(PackedCall._make(call.packed), blobs, _as_it_is if call.is_function else as_runnable)
         stopped = self._stopped_groups if call.group else None
         stake = stopped.stake if stopped is not None and call.stops_group else None
         is_batch = dispatch.size > 1
         for number in range(first, first + dispatch.size):
             self._leftovers.begin_call()
             self._take_on_settings()
+            variables = self._new_variables()  # While the ticket is on its way.
             if number == first and hint & frames.TICKET_FOLLOWS:
                 self._connection.wait_for_ticket(number)
             # The host counts an input whose ticket is taken as started, and waits for its answer.
@@ -223,20 +224,20 @@ class WorkerMain:
                 stake[0] = call.group
             if self._confinement is not None:
                 self._confine(self._confinement, call.packages or [])
+                variables = self._new_variables()  # Its initializer has only now run.
             began = monotonic()
             deadline = dispatch.deadline
             if dispatch.limit is not None:
                 deadline = min(began + dispatch.limit, deadline or began + dispatch.limit)
             try:
                 try:
-                    run = contextvars.copy_context().run
-                    outcome = run(self._run, call, loader, number - first, number, deadline)
+                    outcome = variables.run(self._run, call, loader, number - first, number, deadline)
                 finally:
                     deferral.is_on = True  # An alarm that the Action left must not cost it its answer.
             except BaseException as failure:  # One rang just too soon for that.
                 outcome = Err(as_error(failure))
             is_success = self._answer(call, number, outcome, began, stake, None if is_batch else stopped)
-            del outcome  # Or it would count as memory that the call has left.
+            del outcome, variables  # Or they would count as memory that the call has left.
             self._recover()
             if not is_success:
                 return
@@ -246,12 +247,10 @@ class WorkerMain:
     ) -> Outcome:
         if self._failure is not None:
             return Err(self._failure)
-        decimal.setcontext(self._inherited.decimal_context.copy())
         try:
             target, input, data, visit = loader.load(index)
-            runnable = target if call.is_function else as_runnable(target)
             if call.is_checked_by_host and self._confinement is not None:
-                runnable = self._confinement.unconverted(runnable)
+                target = self._confinement.unconverted(target)
         except BaseException as failure:
             return Err(failures.load_failure(failure))
         emit, self._number = functools.partial(self._emit, number), number
@@ -261,7 +260,12 @@ class WorkerMain:
         )
         if call.is_function:
             return call_function(target, input, context, self._loop.run)
-        return perform(runnable, input, context, call.may_continue, self._loop.run)
+        return perform(target, input, context, call.may_continue, self._loop.run)
+
+    def _new_variables(self) -> contextvars.Context:
+        variables = contextvars.copy_context()
+        variables.run(decimal.setcontext, self._inherited.decimal_context.copy())
+        return variables
 
     def _take_on_settings(self) -> None:
         try:
@@ -378,6 +382,10 @@ class WorkerMain:
     def _wait_for_hang_up(self) -> NoReturn:
         self._connection.wait_for_hang_up()
         raise EOFError
+
+
+def _as_it_is(function: object) -> object:
+    return function
 
 
 def _exit_in_order(status: int) -> NoReturn:

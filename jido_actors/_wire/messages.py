@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from jido_actors._action.context import Carrier
 
 
-class CallMessage(NamedTuple):
+@dataclass(slots=True)
+class CallMessage:
     """A call, as it is for whichever worker gets it."""
 
     packed: tuple[Any, ...]  # A `PackedCall`.
@@ -23,7 +25,8 @@ class CallMessage(NamedTuple):
     is_function: bool = False  # Whether it is an Executor's, and no Action.
 
 
-class CallBody(NamedTuple):
+@dataclass(slots=True)
+class CallBody:
     """The body of a CALL frame."""
 
     call: bytes  # A `CallMessage`, by `marshal`.

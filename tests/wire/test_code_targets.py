@@ -394,6 +394,20 @@ def test_a_map_item_gets_its_own_copy_of_the_target_and_shares_classes_with_it(w
     assert worker.call(flow, items=list(map(Item, range(100)))) == [(1.0, 1, n) for n in range(100)]
 
 
+def before_the_change(n):
+    if n == 700:
+        globals()["before_the_change"] = lambda n: "new"
+    return "old"
+
+
+def test_each_map_item_runs_what_its_targets_name_gives_at_that_time():
+    items = Map("m", before_the_change, {"n": ref.item}, over=list(range(2000)))
+    with Worker() as worker:
+        flow = Flow("f", [items], output=ref.result["m"])
+        results = jido.run(flow, supervisor=worker.supervisor, max_concurrency=1).unwrap()
+    assert results == ["old"] * 701 + ["new"] * 1299
+
+
 def test_a_map_pickles_its_target_once(worker):
     pickled = []
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import gc
 import io
 import pickle
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType, ModuleType
 from typing import Any
 
+from jido_actors._action.action import Action
 from jido_actors._wire.code import aliases, models
 from jido_actors._wire.code.entries import entries
-from jido_actors._wire.code.importable import imported
+from jido_actors._wire.code.importable import imported, is_being_imported
 from jido_actors._wire.code.module_claims import module_claims
 from jido_actors._wire.code.packer import PackedCall
 from jido_actors._wire.code.parcels import Field, Received, from_field
@@ -32,12 +35,16 @@ class LoadError(Exception):
 
 
 class Loader:
-    """The inputs of one request."""
+    """The inputs of one request. `wrap` is given each target that is loaded, and makes it ready to run."""
 
-    __slots__ = ("_call", "_extras", "_inputs", "_target")
+    __slots__ = ("_call", "_extras", "_found", "_inputs", "_ready", "_target", "_wrap")
 
-    def __init__(self, call: PackedCall, blobs: Iterator[io.BytesIO]) -> None:
+    def __init__(self, call: PackedCall, blobs: Iterator[io.BytesIO], wrap: Callable[[Any], Any]) -> None:
         self._call = call
+        self._wrap = wrap
+        # Found while the ticket is on its way, and used for each input at which its name still gives it.
+        self._found = _at_hand(*call.name) if type(call.name) is tuple and call.wrapper is None else None
+        self._ready = self._found and wrap(self._found)
         self._target = None if call.target is None else _received(call.target, blobs)
         self._extras = None if call.extras is None else _received(call.extras, blobs)
         self._inputs = [each if isinstance(each, dict) else _received(each, blobs) for each in call.inputs]
@@ -48,12 +55,14 @@ class Loader:
         if scope.classes:
             models.forget_parametrised()
         scope.begin(call.position + index, call.has_caches)
+        if self._found is not None and type(input) is dict and type(name := call.name) is tuple:
+            found = getattr(sys.modules.get(name[0]), name[1], None)
+            if found is self._found:
+                return self._ready, input, call.context, call.visit
+        scope.begin_loading()
         role, context, visit, is_paused = "target", None, call.visit, False
         try:
-            target = imported(*call.name) if isinstance(call.name, tuple) else call.name
-            if call.wrapper is not None:
-                module, name, arguments = call.wrapper
-                target = imported(module, name)(target, *arguments)
+            target = call.name and self._wrap(_named(call))
             if isinstance(input, dict):
                 return target, input, call.context, visit
             # The collector would walk a large input over and over as it grows, which takes most of the time.
@@ -65,7 +74,7 @@ class Loader:
                 return target, pickle.loads(input.data, buffers=buffers), None, visit
             unpickler = self._unpickler(input)
             if self._target is not None:
-                target, _ = unpickler.load_checked()
+                target = self._wrap(unpickler.load_checked()[0])
             role = "context"
             if self._extras is not None:
                 context, visit = unpickler.load_data()
@@ -132,6 +141,23 @@ class _Garbage:
 
 
 garbage = _Garbage()
+
+
+def _at_hand(module_name: str, name: str) -> object:
+    """The function or Action of that name, if this worker has imported it. No user code runs."""
+    module = sys.modules.get(module_name)
+    if type(module) is not ModuleType or is_being_imported(module):
+        return None
+    found = vars(module).get(name)
+    return found if type(found) is FunctionType or type(found) is Action else None
+
+
+def _named(call: PackedCall) -> Any:
+    target = imported(*call.name) if isinstance(call.name, tuple) else call.name
+    if call.wrapper is None:
+        return target
+    module, name, arguments = call.wrapper
+    return imported(module, name)(target, *arguments)
 
 
 def _received(field: Field, blobs: Iterator[io.BytesIO]) -> Received:

@@ -131,10 +131,13 @@ class Scope:
     def begin(self, position: int, has_caches: bool) -> None:
         """Forget the last call. `position` is that of the new one in its Map."""
         self.stream = (position,)
-        self._has_caches, self._is_loading = has_caches, True
+        self._has_caches = has_caches
         if self.namespaces or self.classes or self.functions or self.loaded or self.caches:
             self._forget()
-        if has_caches or self.of_initializer:
+
+    def begin_loading(self) -> None:
+        self._is_loading = True
+        if self._has_caches or self.of_initializer:
             self.earlier = dict(self.owned_cells)
             for function, tokens in list(self._kept_functions.items()):
                 self.earlier.update(zip(tokens, (function, *(function.__closure__ or ())), strict=True))
