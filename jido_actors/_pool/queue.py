@@ -64,6 +64,10 @@ class JobQueue:
     def withdraw(self, *jobs: Job) -> None:
         self._loop.call_soon(self._withdraw, jobs)
 
+    def has_jobs(self) -> bool:
+        """Whether any is waiting or under way, but for one that a borrower has."""
+        return bool(self._live or self.inbox)
+
     def __len__(self) -> int:
         return len(self.inbox) + len(self.waiting)
 

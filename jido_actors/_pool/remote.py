@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import marshal
-from collections.abc import Callable
 from typing import Any
 
 from jido_actors._action.action import function_name
@@ -118,19 +116,18 @@ class RemoteBackend:
         # A lambda that is made anew for each call has another pickle each time.
         kind = hash(packed.name or getattr(target, "__code__", packed.target))
         size, is_batch = len(packed.inputs), type(call) is Batch
-        deadline, reports_start, ambient = request.deadline, request.reports_start, current_ambient()
         parcel = Parcel(
             name,
             marshal.dumps(message, _PLAIN_MARSHAL),
             blobs or (),
             needs or (),
-            ambient,
+            current_ambient(self.queue.has_jobs()),
             size,
             kind,
             is_batch,
-            deadline,
+            request.deadline,
             limit,
-            reports_start,
+            request.reports_start,
         )
         return Job(parcel, listener, call.may_start, request.variables, execution_id, trace_id)
 
@@ -141,13 +138,13 @@ class RemoteBackend:
 
     def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
         unknown, outcomes = self._unknown_classes(call), []
-        read: Callable[..., Outcome] = functools.partial(decode_outcome, decode=self._decode)
-        if self.options.sandbox is not None:
-            from jido_actors._sandbox.border import let_out
-
-            read = functools.partial(let_out, call)
         for kind, _, _, payload, blobs in ended.replies:
-            outcomes.append(read(kind, payload, blobs, unknown))
+            if self.options.sandbox is None:
+                outcomes.append(decode_outcome(kind, payload, blobs, unknown, str, self._decode))
+            else:
+                from jido_actors._sandbox.border import let_out
+
+                outcomes.append(let_out(call, kind, payload, blobs, unknown))
         if ended.failure is not None:
             outcomes.append(Err(ended.failure))
         return outcomes

@@ -113,7 +113,10 @@ class Connection:
         return (spins and spin(poll)) or (blocks and bool(poll(1)))
 
     def issue_tickets(self, first: int, count: int) -> None:
-        tickets = array.array("Q", range(first, first + count)).tobytes() if count > 1 else TICKET.pack(first)
+        if count == 1:
+            self._ticket_inlet.write(TICKET.pack(first))
+            return
+        tickets = array.array("Q", range(first, first + count)).tobytes()
         for start in range(0, len(tickets), ATOMIC_WRITE):  # So that nobody can read half a ticket.
             self._ticket_inlet.write(tickets[start : start + ATOMIC_WRITE])
 

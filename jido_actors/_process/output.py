@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jido_actors._loop.interrupts import reraise_interruption
+
+_file_of = operator.attrgetter("st_dev", "st_ino")
 
 
 class Opened(NamedTuple):
@@ -21,12 +24,12 @@ class Output:
 
     def __init__(self, stdout: Any, stderr: Any) -> None:
         self._streams = [_own_copy(stdout), _own_copy(stderr)]
-        self._followed = [index for index, stream in enumerate(self._streams) if stream is None]
+        self._followed = [number for number, stream in enumerate(self._streams, 1) if stream is None]
 
-    def identity(self, descriptors: Sequence[int] = (1, 2)) -> object:
-        """Changes when the host redirects a stream that the workers follow."""
+    def identity(self, descriptors: Sequence[int] = ()) -> object:
+        """Changes when the host redirects a stream that the workers follow. `descriptors` stand for those."""
         try:
-            return [os.fstat(descriptors[index])[1:3] for index in self._followed]
+            return list(map(_file_of, map(os.fstat, descriptors or self._followed)))
         except OSError as failure:
             reraise_interruption(failure)
             return None
@@ -44,7 +47,7 @@ class Output:
                 elif stream == subprocess.STDOUT:
                     stream = found[0]
                 found.append(null.fileno() if stream is None or stream == subprocess.DEVNULL else stream)
-            yield Opened(found, self.identity(sources))
+            yield Opened(found, self.identity([sources[number - 1] for number in self._followed]))
 
     def close(self) -> None:
         streams, self._streams = self._streams, [subprocess.DEVNULL] * 2

@@ -133,9 +133,9 @@ class _Snapshot:
         )
         self._context = context  # Its `traps` are only a view of it.
 
-    def is_current(self, types: tuple[SealedType, ...]) -> bool:
+    def is_current(self, types: tuple[SealedType, ...], directory: str) -> bool:
         context = decimal.getcontext()
-        now = types, _raw_environment, current_directory(), active_filters(), _numbers(context), context.traps
+        now = types, _raw_environment, directory, active_filters(), _numbers(context), context.traps
         return (
             self._settings == now
             and _levels.is_unchanged_since(self._mark)
@@ -147,10 +147,10 @@ _levels = LevelWatch()
 _latest: _Snapshot | None = None
 
 
-def current_ambient() -> Ambient:
+def current_ambient(in_a_burst: bool = False) -> Ambient:
     """The settings of the calling thread. It is the same object for as long as nothing changes."""
     global _latest
     snapshot, types = _latest, sealed_types()
-    if snapshot is None or not snapshot.is_current(types):
+    if snapshot is None or not snapshot.is_current(types, current_directory(in_a_burst)):
         snapshot = _latest = _Snapshot(types)
     return snapshot.ambient

@@ -6,7 +6,6 @@ import ctypes
 import os
 import sys
 
-# `os.getcwd` lets go of the interpreter's lock. In a burst, each call would then be a switch of threads.
 _getcwd = ctypes.PyDLL(None).getcwd
 _getcwd.restype = ctypes.c_char_p
 _LONGEST = ctypes.c_size_t(1024)
@@ -14,9 +13,9 @@ _Buffer = ctypes.c_char * _LONGEST.value
 _ENCODING = sys.getfilesystemencoding()
 
 
-def current_directory() -> str:
-    buffer = _Buffer()
-    path: bytes | None = _getcwd(buffer, _LONGEST)
+def current_directory(keeps_gil: bool = False) -> str:
+    """`os.getcwd` is quicker, but lets go of the GIL. In a burst, each call would then switch threads."""
+    path: bytes | None = _getcwd(_Buffer(), _LONGEST) if keeps_gil else None
     try:
         return os.getcwd() if path is None else path.decode(_ENCODING, "surrogateescape")
     except FileNotFoundError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import socket
 import struct
@@ -9,6 +10,7 @@ from typing import Any, Final, NamedTuple
 
 # kind, number, hint, size of the payload
 HEADER: Final = struct.Struct("<BQIQ")
+_HEADER_SIZE: Final = HEADER.size
 TICKET: Final = struct.Struct("Q")
 LARGE: Final = 64 * 1024
 
@@ -69,6 +71,9 @@ class Frame(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.payload) + sum(len(blob.getvalue()) + OVERHEAD for blob in self.blobs)
+
+
+_new_frame = functools.partial(tuple.__new__, Frame)  # Twice as quick as `Frame(...)`.
 
 
 class Blob(io.BytesIO):
@@ -135,11 +140,10 @@ class FrameReader:
         if self._rest:
             data, self._rest = self._rest + data, b""
         position, end = 0, len(data)
-        while end - position >= HEADER.size:
+        while (start := position + _HEADER_SIZE) <= end:
             kind, number, hint, size = HEADER.unpack_from(data, position)
             if kind not in self._kinds or size + self._blob_bytes > self._limit:
                 raise self._refusal(kind, size)
-            start = position + HEADER.size
             if start + size > end:
                 if size >= LARGE:
                     self._begin_large((kind, number, hint), size, data[start:])
@@ -149,7 +153,7 @@ class FrameReader:
             if kind == BLOB or self._blobs:
                 self._add(frames, (kind, number, hint), Blob(data[start:position]), size)
             else:
-                frames.append(Frame(kind, number, hint, data[start:position]))
+                frames.append(_new_frame((kind, number, hint, data[start:position], ())))
         if position < end:
             if data[position] not in self._kinds:
                 raise self._refusal(data[position], 0)

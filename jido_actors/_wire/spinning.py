@@ -25,7 +25,7 @@ class Spinner:
             return False
         until = now + _SPIN_SECONDS
         while now < until:
-            if poll(0):
+            if poll(0) or poll(0) or poll(0):  # A yield takes as long as these, and delays the news.
                 return True
             os.sched_yield()
             now = monotonic()

@@ -36,16 +36,15 @@ _searches: weakref.WeakKeyDictionary[types.ModuleType, _Search] = weakref.WeakKe
 
 def has_import_name(obj: Any) -> bool:
     """Whether a function, a class or the like is what a worker would get by importing its name."""
-    module, found = _look_up(obj)
-    if found is obj and is_importable(module):
+    if obj is not None and _look_up(obj) is obj:
         return True
     return isinstance(obj, type) and bool(obj.__flags__ & _IMMUTABLE_TYPE)  # Written in C: no other way.
 
 
 def path_through_wrappers(obj: Any) -> str | None:
     """The attributes that lead a worker to `obj`, if its own name gives a class method or a decorator."""
-    module, found = _look_up(obj)
-    if found is None or not is_importable(module):
+    found = _look_up(obj)
+    if found is None:
         return None
     path: str = obj.__qualname__
     for _ in range(_MOST_WRAPPERS):
@@ -56,16 +55,17 @@ def path_through_wrappers(obj: Any) -> str | None:
     return None
 
 
-def _look_up(obj: Any) -> tuple[Any, Any]:
+def _look_up(obj: Any) -> Any:
+    """What a worker would get by importing its name, if anything."""
     name = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None)
-    if not name:
-        return None, None
-    found = module = sys.modules.get(getattr(obj, "__module__", None))  # type: ignore[arg-type]
+    found = sys.modules.get(getattr(obj, "__module__", None))  # type: ignore[arg-type]
+    if not (name and is_importable(found)):
+        return None
     for part in name.split("."):
         found = getattr(found, part, None)
         if type(found) is Unsent:  # This is a worker, whose Action sends code on.
-            return module, None
-    return module, found
+            return None
+    return found
 
 
 def is_runtime(module_name: str) -> bool:
@@ -101,7 +101,7 @@ def _search(module: types.ModuleType) -> _Search:
     if (
         search
         and search.path == sys.path
-        and (not search.directory or search.directory == current_directory())
+        and (not search.directory or search.directory == current_directory(keeps_gil=True))
     ):
         return search
     spec = module.__spec__ if search is None else search.spec
@@ -112,10 +112,14 @@ def _search(module: types.ModuleType) -> _Search:
     return search
 
 
+def is_being_imported(module: types.ModuleType) -> bool:
+    return getattr(module.__spec__, "_initializing", False)
+
+
 def _is_loading(module: types.ModuleType) -> bool:
     """Whether it, or a package that it is in, is in the middle of its import."""
     parent = sys.modules.get(getattr(module, "__name__", "").rpartition(".")[0])
-    return getattr(module.__spec__, "_initializing", False) or (parent is not None and _is_loading(parent))
+    return is_being_imported(module) or (parent is not None and _is_loading(parent))
 
 
 def _is_on_the_path(module: types.ModuleType) -> bool:
