@@ -26,8 +26,10 @@ _MOST_ZOMBIES = 32  # Children that Actions never waited for. Only the worker's 
 _THREAD_SECONDS = 0.02  # For a thread that has handed over its result, and has only to exit.
 _PAUSE = 0.0001
 
-# By id. `threading.enumerate` reads this too, but takes as long as a small Action.
-_live_threads: dict[int, threading.Thread] = threading._active  # type: ignore[attr-defined]
+# `threading.enumerate` reads these two, but takes as long as a small Action. A thread moves from the first
+# to the second, perhaps only after its `start` has returned. So they must be read in this order.
+_starting_threads: dict[object, threading.Thread] = threading._limbo  # type: ignore[attr-defined]
+_live_threads: dict[object, threading.Thread] = threading._active  # type: ignore[attr-defined]
 _submitted: set[Future[Any]] = set()  # Those that the present call made, until they are done.
 _running: set[object] = set()  # A token for each of its bare threads, and each such future's callbacks.
 
@@ -85,12 +87,12 @@ class Leftovers:
     def __init__(self, loop: EventLoop) -> None:
         self._loop = loop
         # What was there before the present call.
-        self._threads: dict[int, threading.Thread] = {}
+        self._threads: dict[object, threading.Thread] = {}
         self._tasks: Set[object] = frozenset()
         self._processes: set[int] = set()
 
     def begin_call(self) -> None:
-        self._threads, self._tasks = _live_threads.copy(), self._loop.tasks()
+        self._threads, self._tasks = _starting_threads | _live_threads, self._loop.tasks()
         _submitted.clear()
         _running.clear()
 

@@ -157,6 +157,19 @@ def test_a_thread_that_is_about_to_exit_costs_no_worker(single):
     assert jido.run(pid) == worker
 
 
+def test_a_thread_that_an_earlier_call_has_only_just_started_costs_no_worker(single):
+    def start_one():
+        thread = threading.Thread(daemon=True)
+        let_start_return = thread._started.set
+        thread._started.set = lambda: let_start_return() or threading.Event().wait()  # It gets no further.
+        thread.start()
+        return os.getpid()
+
+    worker = jido.run(start_one).unwrap()
+    assert jido.run(lambda: 1 / 0).error.raised(ZeroDivisionError)
+    assert is_alive(worker)
+
+
 def test_a_result_that_cannot_cross_is_such_a_failure(single):
     worker = jido.run(pid).unwrap()
     assert not jido.run(lambda: UNFINISHED["thread"](None) or threading.Lock())
