@@ -11,6 +11,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from posix import getcwd  # An Action may leave a mock in the place of `os.getcwd`.
 from typing import Any
 
 from jido_actors._child.setters import touched, variables
@@ -74,7 +75,7 @@ class InheritedSettings:
         if touched:
             self.restore_touched()
         try:
-            has_moved = os.getcwd() != host.directory
+            has_moved = getcwd() != host.directory
         except FileNotFoundError:  # It has been deleted.
             has_moved = True
         if has_moved:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from posix import getcwd  # An application's tests may put a mock in the place of `os.getcwd`.
 
 _getcwd = ctypes.PyDLL(None).getcwd
 _getcwd.restype = ctypes.c_char_p
@@ -14,9 +15,9 @@ _ENCODING = sys.getfilesystemencoding()
 
 
 def current_directory(keeps_gil: bool = False) -> str:
-    """`os.getcwd` is quicker, but lets go of the GIL. In a burst, each call would then switch threads."""
+    """`keeps_gil` is slower. But in a burst, each call that let go of the GIL would switch threads."""
     path: bytes | None = _getcwd(_Buffer(), _LONGEST) if keeps_gil else None
     try:
-        return os.getcwd() if path is None else path.decode(_ENCODING, "surrogateescape")
+        return getcwd() if path is None else path.decode(_ENCODING, "surrogateescape")
     except FileNotFoundError:
         return f"/proc/{os.getpid()}/cwd"

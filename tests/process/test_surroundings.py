@@ -48,6 +48,23 @@ def test_a_deleted_directory_does_not_stop_calls(single, tmp_path, monkeypatch):
     assert jido.run(add, {"a": 1}) == Ok(2)
 
 
+def test_a_mock_of_getcwd_in_the_host_does_not_move_a_worker(single, monkeypatch):
+    directory = os.getcwd()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getcwd", lambda: "/nowhere")
+        result = jido.run(surroundings)
+    assert result.unwrap()[0] == directory
+
+
+def test_a_mock_of_getcwd_that_an_action_leaves_does_not_hide_its_move(single):
+    def move_unseen():
+        os.getcwd = functools.partial(str, os.getcwd())
+        os.chdir("/")
+
+    assert jido.run(move_unseen)
+    assert jido.run(lambda: os.stat(".").st_ino) == Ok(os.stat(".").st_ino)
+
+
 def test_the_host_never_imports_an_import_string(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert not jido.run("late_plugin:make")
