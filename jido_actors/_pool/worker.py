@@ -216,7 +216,8 @@ class Worker:
     def _let_answers_gather(self, latest: Frame) -> None:
         """If the batch will last that long. A wake-up costs more than a small answer does."""
         seconds_left = (self.shipment.end - self.shipment.due) * latest.hint / 1e6
-        if seconds_left > GATHERING and latest.size < _SMALL_ANSWER:
+        may_ask = self._gateway is not None  # An item that asks an actor would wait out the pause.
+        if seconds_left > GATHERING and latest.size < _SMALL_ANSWER and not may_ask:
             self.process.pause_reading(GATHERING)
 
     def _on_other(self, frame: Frame) -> None:

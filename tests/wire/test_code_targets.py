@@ -6,6 +6,7 @@ import gc
 import importlib
 import importlib.util
 import linecache
+import os
 import subprocess
 import sys
 import textwrap
@@ -406,6 +407,16 @@ def test_each_map_item_runs_what_its_targets_name_gives_at_that_time():
         flow = Flow("f", [items], output=ref.result["m"])
         results = jido.run(flow, supervisor=worker.supervisor, max_concurrency=1).unwrap()
     assert results == ["old"] * 701 + ["new"] * 1299
+
+
+def delete_own_spec():
+    globals().pop("__spec__", None)
+    return os.getpid()
+
+
+def test_a_module_that_lacks_its_spec_in_the_worker_still_runs_there():
+    with Worker() as worker:
+        assert worker.call(delete_own_spec) == worker.call(delete_own_spec)
 
 
 def test_a_map_pickles_its_target_once(worker):
