@@ -10,6 +10,7 @@ import fcntl
 import gc
 import sys
 import termios
+import threading
 import types
 
 # Executions.
@@ -296,6 +297,14 @@ def host_socket():
 def is_group_stopped(group):
     """Whether this worker would refuse to start a call of that group."""
     return _this_worker()._stopped_groups.has(group)
+
+
+def start_a_thread_that_stays_starting():
+    """Its `start` returns, but `threading` never comes to count it as active."""
+    thread = threading.Thread(daemon=True)
+    let_start_return = thread._started.set
+    thread._started.set = lambda: let_start_return() or threading.Event().wait()
+    thread.start()
 
 
 def is_any_group_stopped():

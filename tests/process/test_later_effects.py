@@ -159,10 +159,7 @@ def test_a_thread_that_is_about_to_exit_costs_no_worker(single):
 
 def test_a_thread_that_an_earlier_call_has_only_just_started_costs_no_worker(single):
     def start_one():
-        thread = threading.Thread(daemon=True)
-        let_start_return = thread._started.set
-        thread._started.set = lambda: let_start_return() or threading.Event().wait()  # It gets no further.
-        thread.start()
+        seams.start_a_thread_that_stays_starting()
         return os.getpid()
 
     worker = jido.run(start_one).unwrap()
