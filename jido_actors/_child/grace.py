@@ -33,7 +33,7 @@ class Unwinder:
         self._cancelling: asyncio.Handle | None = None  # The order to cancel, until the loop has obeyed it.
 
     def unwind(self) -> None:
-        """In the signal's handler."""
+        """In the signal's handler, which may run several times."""
         task = self._loop.task
         if task is not None and self._cancelling is not None:
             self._interrupt(task, self._cancelling)
@@ -60,4 +60,5 @@ class Unwinder:
         if stuck is task:  # A second cancel would cut short an `await` in its `finally` block.
             cancelling.cancel()
         if stuck is not None:
+            self._cancelling = None  # The host repeats its signal, which must not cut the clean-up short.
             raise asyncio.CancelledError

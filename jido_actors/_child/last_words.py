@@ -27,6 +27,7 @@ class LastWords:
         self._descriptor = descriptor
         self._loop = loop
         self._unwinder = Unwinder(loop, grace) if grace else None
+        self._has_spoken = False
 
     def listen(self) -> None:
         signal.signal(SPARE_SIGNAL, self._on_signal)
@@ -43,7 +44,8 @@ class LastWords:
         faulthandler.disable()
 
     def _on_signal(self, *_: object) -> None:
-        task = self._loop.task
+        task = None if self._has_spoken else self._loop.task  # By now, it may be in its clean-up.
+        self._has_spoken = True
         # While a coroutine waits, the thread's stack shows only the event loop.
         if task is not None and sys.modules["asyncio"].current_task(task.get_loop()) is None:
             lines = [

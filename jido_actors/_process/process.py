@@ -25,6 +25,7 @@ SLOW_START = 10.0
 STACK_SECONDS = 0.002
 HEAD_START = 0.0005
 _LAST_WORDS = 0.05  # How long a process whose socket has closed has to exit by itself.
+_REMINDER = 0.1  # When the signal to unwind is sent a second time.
 _GOODBYE = 1.0  # How long a retired process has for its `atexit` functions.
 # After a kill, how long until we prod the template, which may have been stopped; until we do without its
 # report of a process that is out of reach or has ended; and until we do without it in any case.
@@ -151,6 +152,13 @@ class Process:
         elif self._step(states.UNWIND) is not was:
             self.control.unwind()
             self._after(seconds, self.kill)
+            if self._limits.grace:
+                self._loop.call_at(self._loop.now() + min(_REMINDER, seconds / 2), self._remind)
+
+    def _remind(self) -> None:
+        """A signal that comes just as Python begins a blocking call does not interrupt that call."""
+        if self.state is states.UNWINDING:
+            self.control.unwind()
 
     def kill(self) -> None:
         if self._step(states.KILL) is DYING and not self._is_killed:

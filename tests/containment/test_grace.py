@@ -2,11 +2,13 @@ import asyncio
 import logging
 import os
 import queue
+import signal
 import time
 
 import pytest
 
 import jido_actors as jido
+from jido_actors._platform.processes import SPARE_SIGNAL
 from jido_actors.errors import ActionTimeoutError, ConfigurationError
 from tests.support import PATIENCE, is_alive
 
@@ -93,6 +95,36 @@ def test_finally_runs_before_a_cancel_returns(graceful, note, action):
     handle, pid = started(action, graceful, note=note)
     jido.cancel(handle)
     assert (note.read_text(), is_alive(pid)) == ("tidied", False)
+
+
+def test_a_call_that_misses_the_first_signal_still_unwinds(graceful, note):
+    def miss_one(note, context: jido.Context):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [SPARE_SIGNAL])
+        try:
+            context.emit(os.getpid())
+            signal.sigwait([SPARE_SIGNAL])
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [SPARE_SIGNAL])
+            while True:
+                time.sleep(0.01)
+        finally:
+            note.write_text("tidied")
+
+    jido.cancel(started(miss_one, graceful, note=note)[0])
+    assert note.read_text() == "tidied"
+
+
+def test_a_further_signal_does_not_cut_the_clean_up_short(supervise, note):
+    async def blocking(note, context: jido.Context):
+        try:
+            context.emit(os.getpid())
+            while True:
+                time.sleep(0.01)
+        finally:
+            signal.raise_signal(SPARE_SIGNAL)
+            note.write_text("tidied")
+
+    jido.cancel(started(blocking, supervise(1, grace=LONG), note=note)[0])
+    assert note.read_text() == "tidied"
 
 
 def test_a_call_that_ends_nicely_in_its_grace_still_timed_out(supervise, caplog):

@@ -120,9 +120,18 @@ def test_grace_comes_before_the_kill_and_is_not_renewed(loop):
     process.stop()
     loop.run(1.5)
     process.stop()
-    assert (process.state, world.calls) == (UNWINDING, ["unwind"])
+    assert (process.state, world.calls) == (UNWINDING, ["unwind", "unwind"])
     loop.run(0.5)
-    assert (process.state, world.calls) == (DYING, ["unwind", "kill"])
+    assert (process.state, world.calls) == (DYING, ["unwind", "unwind", "kill"])
+
+
+def test_one_that_has_died_in_its_grace_is_not_signalled_again(loop):
+    world = World(loop, grace=2.0)
+    world.ready().begin_work()
+    world.process.stop()
+    world.process.on_exit(1, None)
+    loop.run(2.0)
+    assert world.calls.count("unwind") == 1
 
 
 def paused(loop):
