@@ -11,7 +11,6 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from posix import getcwd  # An Action may leave a mock in the place of `os.getcwd`.
 from typing import Any
 
 from jido_actors._child.setters import touched, variables
@@ -25,6 +24,7 @@ from jido_actors._wire.ambient import (
     active_filters,
     decimal_settings,
 )
+from jido_actors._wire.directory import current_directory
 from jido_actors._wire.registered import inherit
 
 _ENVIRON, _ENVIRONB = os.environ, os.environb
@@ -74,11 +74,7 @@ class InheritedSettings:
             self._levels_mark, self._is_new = object(), False
         if touched:
             self.restore_touched()
-        try:
-            has_moved = getcwd() != host.directory
-        except FileNotFoundError:  # It has been deleted.
-            has_moved = True
-        if has_moved:
+        if current_directory() != host.directory:
             os.chdir(host.directory)
         if sys.path != host.path:
             sys.path[:] = host.path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from posix import getcwd  # An application's tests may put a mock in the place of `os.getcwd`.
+from posix import getcwd  # A test or an Action may put a mock in the place of `os.getcwd`.
 
 _getcwd = ctypes.PyDLL(None).getcwd
 _getcwd.restype = ctypes.c_char_p

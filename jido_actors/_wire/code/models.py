@@ -59,7 +59,7 @@ def finish(cls: Any) -> None:
 def forget_parametrised() -> None:
     """pydantic caches `Page[Order]`, whose validator holds the code that `Order` had in the last call."""
     cache = getattr(sys.modules.get("pydantic._internal._generics"), "_GENERIC_TYPES_CACHE", {})
-    for key, cls in list(cache.items()) if cache else ():
+    for key, cls in list(cache.items()):
         if not _is_named_type(cls, lambda part: token_of(part) is None):
             cache.pop(key, None)
 
