@@ -9,7 +9,7 @@ from jido_actors._action.action import Runnable
 from jido_actors._action.targets import Sealed, is_action
 from jido_actors._loop.interrupts import reraise_interruption
 from jido_actors._wire.code.diagnosis import faults_in
-from jido_actors._wire.code.importable import imported
+from jido_actors._wire.code.importable import imported, imported_once
 from jido_actors._wire.code.pickler import Pickler
 
 Reach = frozenset[str]  # Names of top-level packages.
@@ -61,7 +61,7 @@ class _Tracer(Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         reduction = super().reducer_override(obj)
-        if type(reduction) is tuple and reduction[0] is imported:
+        if type(reduction) is tuple and (reduction[0] is imported or reduction[0] is imported_once):
             self._modules.add(reduction[1][0])
         elif isinstance(reduction, str) or (reduction is NotImplemented and callable(obj)):
             self._modules.add(str(getattr(obj, "__module__", "builtins")))

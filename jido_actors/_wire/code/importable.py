@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import os
 import sys
 import types
@@ -36,14 +37,14 @@ _searches: weakref.WeakKeyDictionary[types.ModuleType, _Search] = weakref.WeakKe
 
 def has_import_name(obj: Any) -> bool:
     """Whether a function, a class or the like is what a worker would get by importing its name."""
-    if obj is not None and _look_up(obj) is obj:
+    if obj is not None and look_up(obj) is obj:
         return True
     return isinstance(obj, type) and bool(obj.__flags__ & _IMMUTABLE_TYPE)  # Written in C: no other way.
 
 
 def path_through_wrappers(obj: Any) -> str | None:
     """The attributes that lead a worker to `obj`, if its own name gives a class method or a decorator."""
-    found = _look_up(obj)
+    found = look_up(obj)
     if found is None:
         return None
     path: str = obj.__qualname__
@@ -55,7 +56,7 @@ def path_through_wrappers(obj: Any) -> str | None:
     return None
 
 
-def _look_up(obj: Any) -> Any:
+def look_up(obj: Any) -> Any:
     """What a worker would get by importing its name, if anything."""
     name = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None)
     found = sys.modules.get(getattr(obj, "__module__", None))  # type: ignore[arg-type]
@@ -77,8 +78,9 @@ def is_importable(module: Any) -> bool:
     """Whether the module goes by name."""
     if not isinstance(module, types.ModuleType):
         return module is not None  # Only a module's own code puts such a stand-in in its place.
-    if module is builtins or vars(module).get("__name__", "").startswith("jido_actors."):
-        return True  # Most of what a pickle of code names is here.
+    name: str = vars(module).get("__name__", "")
+    if name == "__main__" or module is builtins or name.startswith("jido_actors."):
+        return name != "__main__"  # Most of what a pickle of code names is in these.
     search = _search(module)
     # Reloading gives a module a new spec, and a worker may hold the old code.
     if not search.is_found or search.spec is not module.__spec__:
@@ -162,3 +164,9 @@ def imported(name: str, path: str = "") -> Any:
     for part in path.split(".") if path else ():
         found = getattr(found, part)
     return found
+
+
+@functools.cache
+def imported_once(name: str, path: str) -> Any:
+    """For what never changes. `pickle` would import a name each time that it wrote or read one."""
+    return imported(name, path)

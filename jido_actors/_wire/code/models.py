@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import itertools
 import operator
 import sys
@@ -59,7 +60,7 @@ def finish(cls: Any) -> None:
 def forget_parametrised() -> None:
     """pydantic caches `Page[Order]`, whose validator holds the code that `Order` had in the last call."""
     cache = getattr(sys.modules.get("pydantic._internal._generics"), "_GENERIC_TYPES_CACHE", {})
-    for key, cls in list(cache.items()):
+    for key, cls in list(cache.items()) if cache else ():
         if not _is_named_type(cls, lambda part: token_of(part) is None):
             cache.pop(key, None)
 
@@ -106,19 +107,24 @@ def _set_all(obj: Any, attributes: dict[str, Any]) -> None:
 def _field_reducer(cls: type) -> Callable[[Any], Any]:
     """A field has some thirty slots. A tuple of them takes half the time of `pickle`'s dict."""
     names = tuple(copyreg._slotnames(cls))  # type: ignore[attr-defined]
-    read = operator.attrgetter(*names)
+    read, listed = operator.attrgetter(*names), " ".join(names)
 
     def reduce(field: Any) -> Any:
         try:
-            return _new, (cls,), (names, read(field)), None, None, _set_slots
+            return _new, (cls,), (listed, read(field)), None, None, _set_slots
         except AttributeError:  # One is empty.
             return NotImplemented
 
     return reduce
 
 
-def _set_slots(field: object, state: tuple[tuple[str, ...], tuple[object, ...]]) -> None:
-    list(map(setattr, itertools.repeat(field), *state))
+def _set_slots(field: object, state: tuple[str, tuple[object, ...]]) -> None:
+    list(map(setattr, itertools.repeat(field), _names_in(state[0]), state[1]))
+
+
+@functools.cache
+def _names_in(listed: str) -> list[str]:
+    return list(map(sys.intern, listed.split()))  # Or `setattr` would intern them for each field.
 
 
 def _is_plain_model(cls: type) -> bool:

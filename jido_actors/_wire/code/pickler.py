@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +18,14 @@ import cloudpickle
 from jido_actors._action.action import Action
 from jido_actors._wire.code import classes, functions, generators, inheritance, models, modules, singletons
 from jido_actors._wire.code.faults import PackError
-from jido_actors._wire.code.importable import has_import_name, imported, is_runtime, path_through_wrappers
+from jido_actors._wire.code.importable import (
+    has_import_name,
+    imported,
+    imported_once,
+    is_runtime,
+    look_up,
+    path_through_wrappers,
+)
 from jido_actors._wire.code.parcels import Packed
 from jido_actors._wire.code.reducers import REDUCERS, reduce_proxy
 from jido_actors._wire.code.session import Deferred, Global, PickleMark, Reduction, Session
@@ -30,12 +38,12 @@ CODE_TYPES = (types.FunctionType, type, types.ModuleType, Action, functions.Cach
 
 _CLOUDPICKLES = cloudpickle.Pickler.dispatch_table.maps[0]
 _NOTHING: Mapping[Global, PackError] = {}
-# By class. Any other class may be dropped or changed, so each pickler works its reducer out anew.
-_lasting_reducers: dict[type, Reducer | None] = {PickleMark: None}
+# By kind of pickler, and class. Any other class may be dropped or changed, so its reducer is worked out anew.
+_lasting_reducers: defaultdict[type, dict[type, Reducer | None]] = defaultdict(dict)
 # By id: the functions and classes that we are made of, once they are found to go by name. A pickle of code is
 # full of them. Not the standard library's functions, which a program may replace.
 _FOUNDATION = ("jido_actors", "cloudpickle", "pydantic", "pydantic_core")
-_named_for_good: dict[int, tuple[object, Reduction]] = {}
+_named_for_good: dict[int, tuple[object, Reduction]] = {id(imported_once): (imported_once, "imported_once")}
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -46,7 +54,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, borrow: bool = False, unsendable: Mapping[Global, PackError] = _NOTHING) -> None:
         self.session = Session(unsendable)
-        self._reducers: dict[type, Reducer | None] = {}
+        self._reducers = _lasting_reducers[type(self)].copy()
         self._stream = stream = PickleStream(borrow)
         pickle.Pickler.__init__(self, stream, 5, buffer_callback=stream.keep_in_band)
         self.memo = singletons.first_memo()
@@ -72,6 +80,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             reducer = self._reducers[cls]
         except KeyError:
             reducer = self._reducers[cls] = self.reducer_for(cls)
+            if is_runtime(str(cls.__module__)) and has_import_name(cls):
+                _lasting_reducers[type(self)][cls] = reducer
         reduction = NotImplemented if reducer is None else reducer(self.session, obj)
         if self.session.unfilled and id(cls) in self.session.unfilled:
             return classes.with_methods_first(self.session, cls, self.spelled_out(obj, reduction))
@@ -85,12 +95,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return obj.__reduce_ex__(5) if registered is None else registered(obj)
 
     def reducer_for(self, cls: type) -> Reducer | None:
-        if cls in _lasting_reducers:
-            return _lasting_reducers[cls]
-        reducer = _reducer_for(cls)
-        if is_runtime(str(cls.__module__)) and has_import_name(cls):
-            _lasting_reducers[cls] = reducer
-        return reducer
+        return None if cls is PickleMark else _reducer_for(cls)
 
 
 def reduce_by_name(obj: Any) -> Reduction | None:
@@ -115,6 +120,8 @@ def _code_reducer(by_value: Reducer) -> Reducer:
         reduction = reduce_by_name(obj)
         is_named = reduction is NotImplemented or (reduction is not None and type(obj) is types.FunctionType)
         if is_named and _is_foundation(obj):
+            if reduction is NotImplemented and look_up(obj) is obj:
+                reduction = imported_once, (obj.__module__, obj.__qualname__)
             _named_for_good[id(obj)] = obj, reduction
         return by_value(session, obj) if reduction is None else reduction
 
