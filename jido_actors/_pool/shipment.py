@@ -7,8 +7,7 @@ import math
 import os
 from collections.abc import Sequence
 
-from jido_actors._platform.credentials import Credentials, current_credentials
-from jido_actors._platform.umask import current_umask
+from jido_actors._platform.rights import Rights, current_rights
 from jido_actors._pool.job import Parcel
 from jido_actors._pool.options import Options
 from jido_actors._process.connection import Connection
@@ -28,7 +27,7 @@ class Shipment:
         self._inventory = Inventory()
         # What the worker has been told.
         self._ambient: Ambient | None = None
-        self._rights: tuple[Credentials, int | None] | None = None
+        self._rights: Rights | None = None
         self._unused = 1  # No number is used twice, so the worker can tell what was taken back.
         self.due = 1  # The number whose answer comes next.
         self.end = 1  # One past the last number that the worker has taken or may still take.
@@ -96,7 +95,7 @@ class Shipment:
 
     def _follow_rights(self) -> bool:
         """Returns whether the host's user or umask has changed. The next frames then tell the worker."""
-        rights = current_credentials(), current_umask()
+        rights = current_rights()
         if rights == self._rights:
             return False
         self._rights, self._ambient = rights, None

@@ -292,6 +292,9 @@ def test_each_call_runs_as_the_hosts_user(tmp_path):
             for change in [lambda: os.seteuid(65534), lambda: os.setuid(65534)]:
                 assert jido.run(change)
                 check()
+            for last in [1001, 1002]:  # More than the host reads of `/proc`, and only the last differs.
+                os.setgroups([*range(500, 1000), last])
+                check()
             os.setgroups([7, 8])
             os.setegid(65533)
             os.seteuid(65534)
