@@ -202,6 +202,7 @@ class Template:
     def _run_worker(self, given: Descriptors, folder: str, tracker: int) -> NoReturn:
         """In a new worker."""
         set_title("worker", self._settings.name)
+        setters.touched.discard("processes")  # That was the fork which made it.
         ends = given.connection, given.tickets, given.credits
         kept = {*ends, *self._inherited_descriptors()}
         stdio.connect(given.stdout, given.stderr)

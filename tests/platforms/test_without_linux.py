@@ -81,6 +81,19 @@ def test_a_weaker_kill_is_logged_once(tmp_path, lacking, losses):
 
 
 @each_system
+def test_a_failure_in_its_first_call_does_not_cost_the_worker(tmp_path, lacking):
+    script = """
+        def fail():
+            raise ValueError(os.getpid())
+
+        with jido.Supervisor(1) as supervisor, supervisor.as_default():
+            error = jido.run(fail).error
+            print(str(jido.run(os.getpid).unwrap()) in error.message)
+    """
+    assert run_script(tmp_path, PRELUDE + script, env=without(*lacking)) == "True\n"
+
+
+@each_system
 def test_a_timeout_kills_the_workers_process_group(tmp_path, gate, lacking):
     script = """
         handle = jido.run_async(with_a_child, dict(path=sys.argv[1]))
