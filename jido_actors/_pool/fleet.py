@@ -73,6 +73,7 @@ class Fleet:
         self._credentials: object = None  # The host's, when that one started.
         self._records: dict[Worker, _Record] = {}
         self._idle_alarm: Alarm | None = None
+        self._lost = 0  # Workers that have crashed or been killed in a call.
         self._failures_in_a_row = 0
         self._next_start = 0.0  # None is tried before then.
         self._wants_spares = True  # False after a failed start, so that only a waiting job causes another.
@@ -100,9 +101,11 @@ class Fleet:
             self._on_failed_start(failure if isinstance(failure, JidoError) else deaths.no_resources(failure))
 
     def _keep_spare(self) -> None:
-        """With a process for each call, the next must be on its way while a spare is being used."""
+        """Where workers often end, the next must be on its way while a spare is being used."""
         if self._spawner is not None and self._wants_spares:
-            spares = 2 if self._options.max_calls_per_worker == 1 else 1
+            # An initializer may take memory or connections, which a mere forecast must not spend.
+            expects_losses = self._lost >= 2 and self._initializer is None
+            spares = 2 if self._options.max_calls_per_worker == 1 or expects_losses else 1
             self.grow(spares - self._count(STARTING, IDLE, LENT))
 
     def _keep_minimum(self) -> None:
@@ -213,6 +216,7 @@ class Fleet:
 
     def on_death(self, worker: Worker, death: Death, job: Job | None) -> None:
         record = self._records.pop(worker)
+        self._lost += job is not None
         self.crashed += job is not None and job.verdict is None
         self._report_end(worker, record, death, job)
         self._recount(worker.shipment.completed)

@@ -107,6 +107,29 @@ def test_min_workers_start_with_the_block_outlast_idleness_and_are_replaced(live
     assert [told(lives()) for _ in range(2)] == [("stop", "stopped")] * 2
 
 
+@pytest.mark.parametrize(
+    ("crashes", "options", "expected"),
+    [(1, {}, 2), (2, {}, 4), (2, {"initializer": int}, 3), (2, {"max_workers": 1}, 3)],
+)
+def test_from_the_second_lost_worker_on_a_spare_is_kept(crashes, options, expected):
+    starts = []
+    with (
+        jido.telemetry.attach(starts.append, "jido.worker.start"),
+        jido.Supervisor(name="mine", **options) as supervisor,
+    ):
+        for _ in range(crashes):
+            assert not jido.run(lambda: os._exit(1), supervisor=supervisor)
+    assert sum(event.metadata["supervisor"] == "mine" for event in starts) == expected
+
+
+def test_a_spare_retires_like_any_idle_worker():
+    with jido.Supervisor(idle_timeout=0.05) as supervisor:
+        for _ in range(2):
+            assert not jido.run(lambda: os._exit(1), supervisor=supervisor)
+        assert jido.run(lambda: 1, supervisor=supervisor)
+        eventually(lambda: (stats := supervisor.stats()).workers + stats.starting == 0)
+
+
 def test_a_worker_that_imports_such_a_supervisor_starts_none_of_its_own(tmp_path):
     (tmp_path / "service.py").write_text(
         "import jido_actors as jido, psutil\n"
