@@ -23,6 +23,7 @@ from jido_actors._wire.ambient import (
     WarningFilter,
     active_filters,
     decimal_settings,
+    raw_environment,
 )
 from jido_actors._wire.directory import current_directory
 from jido_actors._wire.registered import inherit
@@ -69,7 +70,7 @@ class InheritedSettings:
             self._convert(host)
             with contextlib.suppress(OSError):  # The new user may have no right to enter it.
                 os.chdir(host.directory)
-            variables.update(name for name, _ in _ENVIRONB.items() ^ host.environment.items())
+            variables.update(name for name, _ in raw_environment.items() ^ host.environment.items())
             touched.update(("credentials", "umask", "environment"))
             self._levels_mark, self._is_new = object(), False
         if touched:

@@ -21,7 +21,7 @@ from jido_actors._platform.credentials import Credentials
 from jido_actors._wire.directory import current_directory
 from jido_actors._wire.registered import SealedType, sealed_types
 
-_raw_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+raw_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 _level_cache: dict[object, object] = logging.root._cache  # type: ignore[attr-defined]
 
 # From Python 3.14, `catch_warnings` may keep its filters in a context variable.
@@ -85,7 +85,7 @@ def _capture(types: tuple[SealedType, ...], filters: list[Any], context: decimal
     levels = {name: each.level for name, each in loggers if isinstance(each, logging.Logger) and each.level}
     return Ambient(
         current_directory(),
-        _raw_environment.copy(),
+        raw_environment.copy(),
         _import_path(),
         {name: int(level) for name, level in {"root": logging.root.level, **levels}.items()},
         int(logging.root.manager.disable),
@@ -135,7 +135,7 @@ class _Snapshot:
 
     def is_current(self, types: tuple[SealedType, ...], directory: str) -> bool:
         context = decimal.getcontext()
-        now = types, _raw_environment, directory, active_filters(), _numbers(context), context.traps
+        now = types, raw_environment, directory, active_filters(), _numbers(context), context.traps
         return (
             self._settings == now
             and _levels.is_unchanged_since(self._mark)
