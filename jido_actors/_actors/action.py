@@ -110,18 +110,19 @@ class _Job(OwnJob):
         self._alarm: Alarm | None = None
 
     def submit(self) -> None:
-        call, trace, deadline, variables, _, reports_start = self._request
+        request = self._request
+        call, trace = request.call, request.trace
         if call.may_start is not None and not call.may_start():
             self._verdict = backend.no_longer_wanted()
         if self._verdict is not None:
             self._listener(Ended(self, failure=self._verdict))
             return
-        if reports_start:
+        if request.reports_start:
             self._listener(Started(self, reactor.now()))
         span = trace.parent_span_id if call.span is None else call.span.id
-        variables = variables.copy()
+        variables = request.variables.copy()
         variables.run(current_context.set, context_with((*trace[:2], span, trace.carrier)))
-        message = ACTION, self._name, call.input, dict(call.context), call.visit, deadline
+        message = ACTION, self._name, call.input, dict(call.context), call.visit, request.deadline
         try:
             variables.run(self._address.ask, message, self._future)
         except JidoError as error:

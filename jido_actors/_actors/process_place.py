@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import dataclasses
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -58,7 +59,7 @@ class PackingPlace:
         request = Request(
             call, Trace("", "", None), None, contextvars.Context(), self._backend.new_packer(False)
         )
-        return self._backend.prepare(request, bool).parcel._replace(limit=None)
+        return dataclasses.replace(self._backend.prepare(request, bool).parcel, limit=None)
 
 
 class ProcessPlace(PackingPlace):

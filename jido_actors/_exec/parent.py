@@ -22,4 +22,4 @@ class Parent(NamedTuple):
         if expiry is None and self.call.timeout is not None:
             expiry = now + self.call.timeout
         deadline = min(filter(None, (request.deadline, expiry, self.deadline)), default=None)
-        return request._replace(call=call, deadline=deadline, reports_start=reports_start)
+        return dataclasses.replace(request, call=call, deadline=deadline, reports_start=reports_start)

@@ -123,11 +123,11 @@ def synchronized(method: Method) -> Method:
 
     @holds_up_calls
     @functools.wraps(method)
-    def locked(self: Any, *arguments: object) -> object:
-        lock = self._lock
+    def locked(*arguments: Any) -> object:
+        lock = arguments[0]._lock
         try:
             lock.acquire()
-            return method(self, *arguments)
+            return method(*arguments)
         finally:
             try:  # noqa: SIM105 - `suppress` is a call, in which a signal could come.
                 lock.release()

@@ -18,7 +18,8 @@ from jido_actors.telemetry._tracker import Trace
 STOPPED = "supervisor_stopped"
 
 
-class Request(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Request:
     call: Call
     trace: Trace
     # For `Context.remaining`. The execution enforces it, and the backend `call.timeout`.

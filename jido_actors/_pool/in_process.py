@@ -169,10 +169,11 @@ class ThreadBackend:
                 job, reporting.listener, reporting.next_job = reporting.next_job, None, None
 
     def _run(self, job: ThreadJob) -> Outcome:
-        call, trace, due, variables, _, reports_start = job.request
+        request = job.request
+        call, trace, due, variables = request.call, request.trace, request.deadline, request.variables
         began, alarm = monotonic(), None
         job.began, job.thread = began, threading.get_ident()
-        if reports_start:
+        if request.reports_start:
             job.listener(Started(job, began))
         if call.timeout is not None:
             due = min(began + call.timeout, due or began + call.timeout)

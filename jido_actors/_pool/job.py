@@ -14,7 +14,8 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Sequence
 from contextvars import Context
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from jido_actors._loop.table import Label, Table
 from jido_actors._pool.backend import JobListener
@@ -54,7 +55,8 @@ TRANSITIONS = Table(
 )
 
 
-class Parcel(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Parcel:
     """A call as bytes. It is the same for whichever worker gets it."""
 
     name: str  # Of the Action, for errors.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import operator
 from collections import OrderedDict, deque
@@ -117,7 +118,7 @@ class JobQueue:
 
     def cut(self, job: Job, kept: int) -> None:
         """A batch will start only its first `kept` inputs. Only those are lost if its node is."""
-        job.parcel = job.parcel._replace(size=kept)
+        job.parcel = dataclasses.replace(job.parcel, size=kept)
         job.listener(Cut(job, kept))
 
     def put_back(self, jobs: Sequence[Job], is_to_blame: bool = False) -> None:

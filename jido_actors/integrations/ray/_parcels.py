@@ -26,10 +26,10 @@ class ParcelWriter:
         if parcel.ambient is not self._ambient:
             self._ambient = parcel.ambient
             ambient = tuple(parcel.ambient.for_another_machine())
-        name, message, blobs, needs, _, size, kind, is_batch, deadline, *limits = parcel
-        left = None if deadline is None else deadline - monotonic()
-        fields = name, message, list(map(bytes, blobs)), _ids(needs), ambient, size, kind, is_batch, left
-        return (*fields, *limits), self._inventory.take_dropped(), self._define(needs)
+        left = None if parcel.deadline is None else parcel.deadline - monotonic()
+        contents = parcel.name, parcel.message, list(map(bytes, parcel.blobs)), _ids(parcel.needs), ambient
+        terms = parcel.size, parcel.kind, parcel.is_batch, left, parcel.limit, parcel.reports_start
+        return (*contents, *terms), self._inventory.take_dropped(), self._define(parcel.needs)
 
     def write_initializer(self, initializer: Initializer) -> Plain:
         return plain_packed(initializer.packed), _ids(initializer.needs), self._define(initializer.needs)
