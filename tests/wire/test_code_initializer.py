@@ -560,3 +560,18 @@ def test_a_container_that_is_passed_before_the_code_that_names_it_is_refused_too
             assert warmed.call(call, given=plain, f=lambda: plain) == ([[]], [[]])
     """
     run_script(tmp_path, script)
+
+
+def test_a_call_that_the_initializer_makes_claims_no_global_that_it_only_read(tmp_path):
+    source = """
+        import collections
+        LIMITS = collections.defaultdict(complex, a=1)
+
+        def check(n: complex): return n
+        def init(): jido.run(check, {"n": LIMITS["a"]}).unwrap()
+
+        with jido.Supervisor(1, initializer=init) as supervisor:
+            LIMITS["a"] = jido.run(lambda: LIMITS["a"] + 1, supervisor=supervisor).unwrap()
+            assert jido.run(lambda: LIMITS["a"], supervisor=supervisor) == jido.Ok(2)
+    """
+    run_script(tmp_path, source)

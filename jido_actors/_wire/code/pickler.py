@@ -41,8 +41,10 @@ _NOTHING: Mapping[Global, PackError] = {}
 # By kind of pickler, and class. Any other class may be dropped or changed, so its reducer is worked out anew.
 _lasting_reducers: defaultdict[type, dict[type, Reducer | None]] = defaultdict(dict)
 # By id: the functions and classes that we are made of, once they are found to go by name. A pickle of code is
-# full of them. Not the standard library's functions, which a program may replace.
+# full of them. Not the standard library's functions, which a program may replace. Each entry is just what
+# `reduce_by_name` gives, or a value's digest would change when the table grew.
 _FOUNDATION = ("jido_actors", "cloudpickle", "pydantic", "pydantic_core")
+_FOUNDATION_CLASSES = ("builtins", "functools", "types")
 _named_for_good: dict[int, tuple[object, Reduction]] = {id(imported_once): (imported_once, "imported_once")}
 
 
@@ -101,9 +103,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def reduce_by_name(obj: Any) -> Reduction | None:
     """How a worker finds this function, class or Action by itself, or `None` if it must go by value."""
     if has_import_name(obj):
+        if not isinstance(obj, (type, types.FunctionType)):
+            return obj.__qualname__
+        if _is_foundation(obj) and look_up(obj) is obj:
+            return imported_once, (obj.__module__, obj.__qualname__)
         if type(obj) is type and obj.__module__ == "builtins":  # Some, such as `NoneType`, are not there.
             return cloudpickle.Pickler.reducer_override(None, obj)
-        return NotImplemented if isinstance(obj, (type, types.FunctionType)) else obj.__qualname__
+        return NotImplemented
     if isinstance(obj, type):
         return models.reduce_parametrised(obj)
     path = path_through_wrappers(obj)
@@ -112,16 +118,14 @@ def reduce_by_name(obj: Any) -> Reduction | None:
 
 def _is_foundation(code: Any) -> bool:
     package = str(code.__module__).partition(".")[0]
-    return package in _FOUNDATION or (package == "builtins" and isinstance(code, type))
+    return package in _FOUNDATION or (package in _FOUNDATION_CLASSES and isinstance(code, type))
 
 
 def _code_reducer(by_value: Reducer) -> Reducer:
     def reduce(session: Session, obj: Any) -> Reduction:
         reduction = reduce_by_name(obj)
-        is_named = reduction is NotImplemented or (reduction is not None and type(obj) is types.FunctionType)
-        if is_named and _is_foundation(obj):
-            if reduction is NotImplemented and look_up(obj) is obj:
-                reduction = imported_once, (obj.__module__, obj.__qualname__)
+        is_ours = reduction is not None and _is_foundation(obj)
+        if is_ours and (type(obj) is types.FunctionType or has_import_name(obj)):  # Not `RootModel[int]`.
             _named_for_good[id(obj)] = obj, reduction
         return by_value(session, obj) if reduction is None else reduction
 
