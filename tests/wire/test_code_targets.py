@@ -419,6 +419,20 @@ def test_a_module_that_lacks_its_spec_in_the_worker_still_runs_there():
         assert worker.call(delete_own_spec) == worker.call(delete_own_spec)
 
 
+def test_a_package_may_put_an_object_with_no_dict_in_its_place(tmp_path):
+    (tmp_path / "front").mkdir()
+    (tmp_path / "front/tools.py").write_text("def seven(): return 7")
+    (tmp_path / "front/__init__.py").write_text(
+        "import sys\n"
+        "from . import tools\n"
+        "class Front:\n"
+        "    __slots__ = ()\n"
+        "    __name__, __path__, __spec__, tools = __name__, __path__, __spec__, tools\n"
+        "sys.modules[__name__] = Front()\n"
+    )
+    run_script(tmp_path, "from front.tools import seven\nassert jido.run(seven) == jido.Ok(7)")
+
+
 def test_a_map_pickles_its_target_once(worker):
     pickled = []
 

@@ -115,7 +115,7 @@ def _search(module: types.ModuleType) -> _Search:
 
 
 def is_being_imported(module: types.ModuleType) -> bool:
-    return getattr(vars(module).get("__spec__"), "_initializing", False)
+    return getattr(getattr(module, "__dict__", {}).get("__spec__"), "_initializing", False)
 
 
 def _is_loading(module: types.ModuleType) -> bool:
