@@ -40,6 +40,7 @@ class Unwinder:
         elif not self._has_begun:
             self._has_begun = True
             if task is None:
+                _hear_no_more()
                 raise Stopped
             self._cancelling = task.get_loop().call_soon_threadsafe(self._cancel, task)
             with contextlib.suppress(RuntimeError):  # There is no thread to be had.
@@ -47,6 +48,7 @@ class Unwinder:
 
     def _cancel(self, task: asyncio.Task[Any]) -> None:
         self._cancelling = None
+        _hear_no_more()
         task.cancel()
 
     def _signal_if_stuck(self) -> None:
@@ -60,5 +62,11 @@ class Unwinder:
         if stuck is task:  # A second cancel would cut short an `await` in its `finally` block.
             cancelling.cancel()
         if stuck is not None:
-            self._cancelling = None  # The host repeats its signal, which must not cut the clean-up short.
+            self._cancelling = None
+            _hear_no_more()
             raise asyncio.CancelledError
+
+
+def _hear_no_more() -> None:
+    """The host repeats its signal. Even one that raised nothing would cut a write in the clean-up short."""
+    signal.signal(SPARE_SIGNAL, signal.SIG_IGN)

@@ -1,4 +1,5 @@
 import asyncio
+import ctypes
 import logging
 import os
 import queue
@@ -111,6 +112,33 @@ def test_a_call_that_misses_the_first_signal_still_unwinds(graceful, note):
 
     jido.cancel(started(miss_one, graceful, note=note)[0])
     assert note.read_text() == "tidied"
+
+
+@pytest.mark.parametrize("shape", ["function", "waiting coroutine", "blocking coroutine"])
+def test_the_repeated_signal_interrupts_no_system_call_of_the_clean_up(supervise, note, shape):
+    def tidy(note):
+        note.write_text(str(ctypes.CDLL(None).usleep(400_000)))  # Python's own `sleep` would go on by itself.
+
+    def function(note, context: jido.Context):
+        try:
+            context.emit(os.getpid())
+            while True:
+                time.sleep(0.01)
+        finally:
+            tidy(note)
+
+    async def coroutine(note, context: jido.Context):
+        if shape == "blocking coroutine":
+            function(note, context)
+        try:
+            context.emit(os.getpid())
+            await asyncio.Event().wait()
+        finally:
+            tidy(note)
+
+    target = function if shape == "function" else coroutine
+    jido.cancel(started(target, supervise(1, grace=LONG), note=note)[0])
+    assert note.read_text() == "0"
 
 
 def test_a_further_signal_does_not_cut_the_clean_up_short(supervise, note):
