@@ -9,7 +9,6 @@ import contextlib
 import functools
 import os
 import re
-from typing import cast
 
 from jido_actors._platform import procfs
 from jido_actors._platform.credentials import Credentials, current_credentials
@@ -61,7 +60,9 @@ def _parsed(head: bytes) -> tuple[Credentials | None, int | None]:
     if umask is None or ids is None:
         return None, umask and int(umask[1], 8)
     users, groups, others = (tuple(map(int, line.split())) for line in ids.groups())
-    return cast("Credentials", (users[:3], groups[:3], others)), int(umask[1], 8)
+    # Under `fakeroot`, the C library tells another story than the kernel, and a worker goes by that one.
+    told = current_credentials()
+    return told if told == (users[:3], groups[:3], others) else None, int(umask[1], 8)
 
 
 _status = _StatusFile()
