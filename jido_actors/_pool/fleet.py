@@ -37,6 +37,7 @@ class _Record:
     child: ChildProcess
     output: object  # Where it prints, as `Output.identity` gave it.
     asked_at: float
+    is_reserve: bool  # It was started for a loss that had not yet happened.
     id: str = field(default_factory=lambda: new_id(16))
     was_ready: bool = False
     has_served: bool = False
@@ -73,7 +74,9 @@ class Fleet:
         self._credentials: object = None  # The host's, when that one started.
         self._records: dict[Worker, _Record] = {}
         self._idle_alarm: Alarm | None = None
-        self._lost = 0  # Workers that have crashed or been killed in a call.
+        self._has_lost_one = False  # A worker has crashed, or been killed, in a call.
+        self._is_reserve_due = False  # So has another since.
+        self._may_reserve = initializer is None  # That may spend memory or connections on a worker.
         self._failures_in_a_row = 0
         self._next_start = 0.0  # None is tried before then.
         self._wants_spares = True  # False after a failed start, so that only a waiting job causes another.
@@ -101,12 +104,22 @@ class Fleet:
             self._on_failed_start(failure if isinstance(failure, JidoError) else deaths.no_resources(failure))
 
     def _keep_spare(self) -> None:
-        """Where workers often end, the next must be on its way while a spare is being used."""
+        """With a process for each call, the next must be on its way while a spare is being used."""
         if self._spawner is not None and self._wants_spares:
-            # An initializer may take memory or connections, which a mere forecast must not spend.
-            expects_losses = self._lost >= 2 and self._initializer is None
-            spares = 2 if self._options.max_calls_per_worker == 1 or expects_losses else 1
+            spares = 2 if self._options.max_calls_per_worker == 1 else 1
             self.grow(spares - self._count(STARTING, IDLE, LENT))
+            self._start_reserve()
+
+    def _start_reserve(self) -> None:
+        """For the next loss, once the last is made good. No call has asked for it, so none fails by it."""
+        if self._is_reserve_due and self._may_reserve and not self.starting:
+            self._is_reserve_due = False
+            is_open = self._spawner is not None and not self._queue.is_closed
+            if is_open and self._count(IDLE, LENT) <= 1 and len(self.workers) < self._options.max_workers:
+                try:
+                    self._start_one(is_reserve=True)
+                except (OSError, JidoError):
+                    self._may_reserve = False
 
     def _keep_minimum(self) -> None:
         if self._options.min_workers and self._wants_spares:
@@ -194,6 +207,8 @@ class Fleet:
             )
         self.on_advance(worker)
         self._keep_minimum()
+        if self._is_reserve_due:
+            self._loop.call_soon(self._start_reserve)  # After the worker has been given its job.
 
     def on_advance(self, worker: Worker) -> None:
         record = self._records.get(worker)
@@ -216,14 +231,17 @@ class Fleet:
 
     def on_death(self, worker: Worker, death: Death, job: Job | None) -> None:
         record = self._records.pop(worker)
-        self._lost += job is not None
+        if job is not None:
+            self._is_reserve_due, self._has_lost_one = self._has_lost_one, True
         self.crashed += job is not None and job.verdict is None
         self._report_end(worker, record, death, job)
         self._recount(worker.shipment.completed)
         self.starting.discard(worker)
         if worker in self.idle:
             self.idle.remove(worker)
-        if death.start_failure is not None and not self._queue.is_closed:
+        if death.start_failure is not None and record.is_reserve:
+            self._may_reserve = False
+        elif death.start_failure is not None and not self._queue.is_closed:
             self._on_failed_start(death.start_failure)
         elif record.has_served and not record.is_surplus:
             self._loop.call_soon(self._keep_spare)  # After the caller has been told.
@@ -263,11 +281,11 @@ class Fleet:
             child, process = self._spawner.spawn("worker", output, limits)
         return child, process, identity
 
-    def _start_one(self) -> None:
+    def _start_one(self, is_reserve: bool = False) -> None:
         assert self.ambient is not None
         child, process, identity = self.spawn()
         worker = Worker(self._shared, process, self)
-        self._records[worker] = _Record(child, identity, self._loop.now())
+        self._records[worker] = _Record(child, identity, self._loop.now(), is_reserve)
         self._recount(0)
         self.starting.add(worker)
         process.send(worker.shipment.set_up(self._initializer, self.ambient))

@@ -107,27 +107,57 @@ def test_min_workers_start_with_the_block_outlast_idleness_and_are_replaced(live
     assert [told(lives()) for _ in range(2)] == [("stop", "stopped")] * 2
 
 
+def crash(supervisor, times):
+    for _ in range(times):
+        assert not jido.run(lambda: os._exit(1), supervisor=supervisor)
+
+
 @pytest.mark.parametrize(
-    ("crashes", "options", "expected"),
-    [(1, {}, 2), (2, {}, 4), (2, {"initializer": int}, 3), (2, {"max_workers": 1}, 3)],
+    ("crashes", "options", "left"),
+    [(1, {}, 1), (2, {}, 2), (2, {"initializer": int}, 1), (2, {"max_workers": 1}, 1)],
 )
-def test_from_the_second_lost_worker_on_a_spare_is_kept(crashes, options, expected):
+def test_from_the_second_lost_worker_on_one_is_kept_in_reserve(crashes, options, left):
     starts = []
     with (
         jido.telemetry.attach(starts.append, "jido.worker.start"),
         jido.Supervisor(name="mine", **options) as supervisor,
     ):
-        for _ in range(crashes):
-            assert not jido.run(lambda: os._exit(1), supervisor=supervisor)
-    assert sum(event.metadata["supervisor"] == "mine" for event in starts) == expected
-
-
-def test_a_spare_retires_like_any_idle_worker():
-    with jido.Supervisor(idle_timeout=0.05) as supervisor:
-        for _ in range(2):
-            assert not jido.run(lambda: os._exit(1), supervisor=supervisor)
+        crash(supervisor, crashes)
+        eventually(lambda: supervisor.stats().workers == left)
         assert jido.run(lambda: 1, supervisor=supervisor)
-        eventually(lambda: (stats := supervisor.stats()).workers + stats.starting == 0)
+    assert sum(event.metadata["supervisor"] == "mine" for event in starts) == crashes + left
+
+
+def test_a_reserve_retires_like_any_idle_worker(lives):
+    with jido.Supervisor(name="mine", idle_timeout=0.2) as supervisor:
+        crash(supervisor, 2)
+        for _ in range(2):
+            while told(lives()) != ("stop", "idle"):
+                pass
+        eventually(lambda: (supervisor.stats().workers, supervisor.stats().starting) == (0, 0))
+
+
+def test_a_reserve_that_cannot_start_fails_no_call(tmp_path, monkeypatch, gate):
+    (tmp_path / "fourth.py").write_text(
+        "import os\n"
+        "from tests.support import pause\n"
+        "def count():\n"
+        f"    with open({str(tmp_path / 'count')!r}, 'ab', 0) as file:\n"
+        "        file.write(b'.')\n"
+        "        if file.tell() == 4:\n"
+        f"            pause({gate.path!r})\n"
+        "            os._exit(1)\n"
+        "os.register_at_fork(after_in_child=count)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with jido.Supervisor(preload=["fourth"]) as supervisor:
+        crash(supervisor, 2)
+        reserve = gate.arrival()
+        crash(supervisor, 1)
+        waiting = jido.run_async(lambda: 1, supervisor=supervisor)
+        eventually(lambda: supervisor.stats().queued == 1)
+        reserve.release()
+        assert jido.wait(waiting, PATIENCE) == jido.Ok(1)
 
 
 def test_a_worker_that_imports_such_a_supervisor_starts_none_of_its_own(tmp_path):
