@@ -29,7 +29,7 @@ from jido_actors._wire.secret import for_sandbox
 from jido_actors.errors import ActionInternalError, ConfigurationError, InvalidInputError
 from jido_actors.errors._foreign import explained
 
-_BUNCH = 160  # With more, the workers wait for the caller. With fewer, threads switch too often.
+_BUNCH = 100  # With more, the workers wait for the caller. With fewer, threads switch too often.
 _PLAIN_MARSHAL = (
     2  # Later versions would let inputs share a dict, and make a worker keep some strings for good.
 )
