@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from jido_actors._child.event_loop import EventLoop
 from jido_actors._platform.processes import SPARE_SIGNAL
+from jido_actors._wire import uplink
 
 if TYPE_CHECKING:
     import asyncio
@@ -63,6 +64,7 @@ class Unwinder:
             cancelling.cancel()
         if stuck is not None:
             self._cancelling = None
+            uplink.interrupted.add(stuck)
             _hear_no_more()
             raise asyncio.CancelledError
 

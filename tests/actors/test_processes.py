@@ -116,6 +116,23 @@ def test_grace_lets_finally_blocks_run(cls, gate, tmp_path):
         assert refusal(future.get) == ("killed", True) and (tmp_path / "tidied").exists()
 
 
+def test_grace_lets_a_method_that_blocks_its_loop_await_in_its_clean_up(gate, tmp_path):
+    class Blocker(jido.ProcessActor):
+        async def work(self, path, note):
+            try:
+                pause(path)
+            finally:
+                await asyncio.sleep(0.01)
+                note.touch()
+
+    with jido.Supervisor(grace=PATIENCE) as supervisor:
+        ref = jido.Child(Blocker, supervisor=supervisor, restart="temporary").start()
+        future = ref.proxy().work(gate.path, tmp_path / "tidied")
+        gate.arrival()
+        ref.kill()
+        assert refusal(future.get) == ("killed", True) and (tmp_path / "tidied").exists()
+
+
 def test_a_start_that_hangs_or_cannot_import_fails(gate):
     with jido.Supervisor(start_timeout=PATIENCE) as supervisor:
         jido.Child(Keeper, supervisor=supervisor).start()
