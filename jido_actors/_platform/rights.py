@@ -60,7 +60,7 @@ def _parsed(head: bytes) -> tuple[Credentials | None, int | None]:
     if umask is None or ids is None:
         return None, umask and int(umask[1], 8)
     users, groups, others = (tuple(map(int, line.split())) for line in ids.groups())
-    # Under `fakeroot`, the C library tells another story than the kernel, and a worker goes by that one.
+    # Under `fakeroot`, the C library gives other ids than the kernel. A worker goes by the library's.
     told = current_credentials()
     return told if told == (users[:3], groups[:3], others) else None, int(umask[1], 8)
 

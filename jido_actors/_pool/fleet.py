@@ -76,7 +76,7 @@ class Fleet:
         self._idle_alarm: Alarm | None = None
         self._has_lost_one = False  # A worker has crashed, or been killed, in a call.
         self._is_reserve_due = False  # So has another since.
-        self._may_reserve = initializer is None  # That may spend memory or connections on a worker.
+        self._may_reserve = initializer is None  # An initializer may spend memory or connections.
         self._failures_in_a_row = 0
         self._next_start = 0.0  # None is tried before then.
         self._wants_spares = True  # False after a failed start, so that only a waiting job causes another.
@@ -118,8 +118,13 @@ class Fleet:
             if is_open and self._count(IDLE, LENT) <= 1 and len(self.workers) < self._options.max_workers:
                 try:
                     self._start_one(is_reserve=True)
-                except (OSError, JidoError):
-                    self._may_reserve = False
+                except (OSError, JidoError) as failure:
+                    self._on_failed_reserve(failure)
+
+    def _on_failed_reserve(self, failure: Exception) -> None:
+        self.failed_starts += 1
+        self._may_reserve = False
+        log_warning("no worker will be kept in reserve, since one failed to start: %s", failure)
 
     def _keep_minimum(self) -> None:
         if self._options.min_workers and self._wants_spares:
@@ -239,10 +244,8 @@ class Fleet:
         self.starting.discard(worker)
         if worker in self.idle:
             self.idle.remove(worker)
-        if death.start_failure is not None and record.is_reserve:
-            self._may_reserve = False
-        elif death.start_failure is not None and not self._queue.is_closed:
-            self._on_failed_start(death.start_failure)
+        if death.start_failure is not None and not self._queue.is_closed:
+            (self._on_failed_reserve if record.is_reserve else self._on_failed_start)(death.start_failure)
         elif record.has_served and not record.is_surplus:
             self._loop.call_soon(self._keep_spare)  # After the caller has been told.
         if self._options.min_workers:  # With a pause if it died by itself, as its successor may do too.

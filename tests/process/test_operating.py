@@ -158,6 +158,7 @@ def test_a_reserve_that_cannot_start_fails_no_call(tmp_path, monkeypatch, gate):
         eventually(lambda: supervisor.stats().queued == 1)
         reserve.release()
         assert jido.wait(waiting, PATIENCE) == jido.Ok(1)
+        assert supervisor.stats().failed_starts == 1
 
 
 def test_a_worker_that_imports_such_a_supervisor_starts_none_of_its_own(tmp_path):
