@@ -11,7 +11,7 @@ import threading
 from jido_actors._action.results import Err, Outcome
 from jido_actors._loop.threads import log_warning
 from jido_actors._machine import Call
-from jido_actors._pool.backend import Ended, Stats, stopped
+from jido_actors._pool.backend import Ended, JobListener, Request, Stats, stopped
 from jido_actors._pool.job import Job
 from jido_actors._pool.lives import Milestone
 from jido_actors._pool.options import Options, default_workers
@@ -58,6 +58,10 @@ class Cluster(RemoteBackend):
         self._loop.call_soon(self._start)
 
     # On any thread.
+
+    def prepare(self, request: Request, listener: JobListener) -> Job:
+        _session.check()  # Nodes notice `ray.shutdown()` a moment later, and would report the call as lost.
+        return super().prepare(request, listener)
 
     def outcomes(self, call: Call, ended: Ended) -> list[Outcome]:
         if ended.failure is not None and ended.failure.details.get("reason") == NODE_LOST:

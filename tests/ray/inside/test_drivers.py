@@ -52,7 +52,7 @@ if (child := os.fork()) == 0:
 os.waitpid(child, 0)
 assert all(run() == jido.Ok(before) for _ in range(500))
 ray.shutdown()
-print(type(run().error).__name__, run().error.message)
+print(run().error.message)
 assert not ray.is_initialized()
 """
     in_child, after = finished(start_script(tmp_path, PRELUDE + source)).splitlines()
