@@ -44,7 +44,7 @@ class LastWords:
         faulthandler.disable()
 
     def _on_signal(self, *_: object) -> None:
-        task = None if self._has_spoken else self._loop.task  # By now, it may be in its clean-up.
+        task = None if self._has_spoken else self._loop.task  # A repeated signal must not write it twice.
         self._has_spoken = True
         # While a coroutine waits, the thread's stack shows only the event loop.
         if task is not None and sys.modules["asyncio"].current_task(task.get_loop()) is None:

@@ -13,14 +13,17 @@ import sys
 import types
 from typing import Any
 
+from jido_actors._wire.code.importable import is_being_imported
+
 _TWISTER_SIZE = 624 * 4 + 4  # The state of an `MT19937` in C: its key, and a position.
 
 
 def _imported(name: str) -> Any:
     """`None` also for a mock, for a lazy module, and while a thread is still importing it."""
     module = sys.modules.get(name)
-    is_real = type(module) is types.ModuleType and "seed" in vars(module)
-    return module if is_real and not getattr(vars(module)["__spec__"], "_initializing", False) else None
+    if type(module) is types.ModuleType and "seed" in vars(module) and not is_being_imported(module):
+        return module
+    return None
 
 
 class NumpyStream:

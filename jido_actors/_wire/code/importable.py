@@ -79,8 +79,10 @@ def is_importable(module: Any) -> bool:
     if not isinstance(module, types.ModuleType):
         return module is not None  # Only a module's own code puts such a stand-in in its place.
     name: str = vars(module).get("__name__", "")
-    if name == "__main__" or module is builtins or name.startswith("jido_actors."):
-        return name != "__main__"  # Most of what a pickle of code names is in these.
+    if name == "__main__":
+        return False
+    if module is builtins or name.startswith("jido_actors."):
+        return True  # Most of what a pickle of code names is here.
     search = _search(module)
     # Reloading gives a module a new spec, and a worker may hold the old code.
     if not search.is_found or search.spec is not module.__spec__:

@@ -22,7 +22,7 @@ from jido_actors._wire.code.alias_pickler import AliasPickler, HookPickler
 from jido_actors._wire.code.diagnosis import Fault, faults_in
 from jido_actors._wire.code.faults import PackError, blame
 from jido_actors._wire.code.functions import CacheDefinition
-from jido_actors._wire.code.importable import look_up
+from jido_actors._wire.code.importable import has_import_name
 from jido_actors._wire.code.initializer import Initializer
 from jido_actors._wire.code.parcels import Definition, Field, Packed
 from jido_actors._wire.code.sealing import unseal
@@ -237,7 +237,7 @@ def _is_flat(input: object) -> bool:
 
 
 def _name_of(target: Any) -> Name:
-    if isinstance(target, (FunctionType, Action)) and look_up(target) is target:
+    if isinstance(target, (FunctionType, Action)) and has_import_name(target):
         return target.__module__, target.__qualname__  # type: ignore[union-attr]
     return str.__str__(target) if isinstance(target, str) else None
 
