@@ -184,3 +184,27 @@ def test_a_forked_child_has_its_own_connection_and_none_of_the_claims(tmp_path):
         print(saver.get("parent").status, saver.get("parent").state)
     """
     assert run_script(tmp_path, script) == "completed {'n': 1}\n"
+
+
+@pytest.mark.parametrize("saver_source", ["MemorySaver()", "SqliteSaver('runs.db')"])
+def test_a_saver_that_is_dropped_in_a_cycle_closes_in_silence(tmp_path, saver_source):
+    """The collector finalizes these connections before their savers."""
+    script = f"""
+        import gc, os, sys, warnings
+        from jido_actors.workflow import MemorySaver, SqliteSaver
+        from tests.workflow.test_saver_contract import Writer
+
+        warnings.simplefilter("error")
+        sys.unraisablehook = lambda unraisable: print(unraisable.exc_value)
+        gc.disable()
+        for generation in range(3):
+            saver = {saver_source}
+            gc.collect(generation)
+            Writer(saver, f"run-{{generation}}").end("completed")
+            cycle = [saver]
+            cycle.append(cycle)
+            del saver, cycle
+            gc.collect()
+        print("collected")
+    """
+    assert run_script(tmp_path, script) == "collected\n"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import threading
 import time
@@ -27,11 +29,22 @@ def sqlite() -> Any:
     return sqlite3
 
 
+@functools.cache
+def _connection_class() -> type[sqlite3.Connection]:
+    import sqlite3
+
+    class Connection(sqlite3.Connection):
+        def __del__(self) -> None:
+            """A saver need not be closed, but `sqlite3` warns if the collector comes here first."""
+            with contextlib.suppress(sqlite3.ProgrammingError):  # It never opened.
+                self.close()
+
+    return Connection
+
+
 def connect(path: str) -> sqlite3.Connection:
     """It never waits for a lock, since Ctrl-C cannot end a wait inside SQLite."""
-    connection: sqlite3.Connection = sqlite().connect(
-        path, timeout=0, isolation_level=None, check_same_thread=False
-    )
+    connection = _connection_class()(path, timeout=0, isolation_level=None, check_same_thread=False)
     connection.create_function("jido_now", 0, time.time)
     return connection
 
