@@ -1,6 +1,6 @@
 """A running Map. An item costs a byte and a place in a list until it is admitted.
 
-Items start as single calls. After many quick ones in a row they go in batches, which double while they come
+Items start as single calls. After many quick ones in a row they go in batches, which grow while they come
 back whole and shrink when they do not. Items that a batch did not start are put back, to be admitted again.
 """
 
@@ -17,7 +17,7 @@ from jido_actors.errors import JidoError
 from jido_actors.flow._units import FlowRun, Unit, error_of
 
 QUICK_BEFORE_BATCHING = 32
-FIRST_BATCH = 8
+FIRST_BATCH = 32
 LARGEST_BATCH = 256
 
 
@@ -158,7 +158,7 @@ class MapUnit(Unit):
 
     def _resize(self, sent: int, outcomes: list[Outcome]) -> None:
         if len(outcomes) == sent:
-            self._batch_size = min(LARGEST_BATCH, max(self._batch_size, 2 * sent))
+            self._batch_size = min(LARGEST_BATCH, max(self._batch_size, 4 * sent))
         else:
             self._batch_size = max(1, self._batch_size // 2, len(outcomes))
             self._quick = 0
