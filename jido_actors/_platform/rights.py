@@ -16,6 +16,7 @@ from jido_actors._platform.credentials import Credentials, current_credentials
 Rights = tuple[Credentials, int | None]  # With the umask, or `None` if there is no way to tell just now.
 
 _HEAD = 448  # Bytes. The lines that are wanted come first, and this leaves room for some forty groups.
+_HAS_PRELOADS = "LD_PRELOAD" in os.environ
 _UMASK = re.compile(rb"\nUmask:\t([0-7]{4})\n")
 _IDS = re.compile(rb"\nUid:(.*)\nGid:(.*)\n.*\nGroups:(.*)\n")
 
@@ -60,9 +61,10 @@ def _parsed(head: bytes) -> tuple[Credentials | None, int | None]:
     if umask is None or ids is None:
         return None, umask and int(umask[1], 8)
     users, groups, others = (tuple(map(int, line.split())) for line in ids.groups())
-    # Under `fakeroot`, the C library gives other ids than the kernel. A worker goes by the library's.
+    # A worker goes by the C library's ids. Under `fakeroot` those differ from the kernel's, or may later.
     told = current_credentials()
-    return told if told == (users[:3], groups[:3], others) else None, int(umask[1], 8)
+    is_kernels = told == (users[:3], groups[:3], others) and not _HAS_PRELOADS
+    return told if is_kernels else None, int(umask[1], 8)
 
 
 _status = _StatusFile()

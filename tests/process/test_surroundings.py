@@ -3,9 +3,11 @@ import functools
 import logging
 import multiprocessing
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import textwrap
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +20,7 @@ from jido_actors import Context, Ok, errors
 from jido_actors._exec import audience
 from tests.plugins import add, double
 from tests.process.misdeeds import pid
-from tests.support import eventually, pause, run_script
+from tests.support import eventually, output_of, pause, run_script, start_python
 
 log = logging.getLogger("app.tools")
 
@@ -306,6 +308,23 @@ def test_each_call_runs_as_the_hosts_user(tmp_path):
             check()
     """
     run_script(tmp_path, source)
+
+
+@as_root
+@pytest.mark.skipif(not shutil.which("fakeroot"), reason="fakeroot is not installed")
+def test_each_call_runs_as_the_user_that_fakeroot_reports():
+    source = """
+        import os, jido_actors as jido
+
+        with jido.Supervisor(1) as supervisor, supervisor.as_default():
+            for user in [0, 65534, 0, 65533]:
+                os.seteuid(user)
+                print(jido.run(lambda: os.geteuid()).unwrap())
+    """
+    launch = "import os, sys; os.execvp('fakeroot', ['fakeroot', sys.executable, '-c', sys.argv[1]])"
+    # With this group, `fakeroot` and the kernel agree at first.
+    host = start_python("-c", launch, textwrap.dedent(source), extra_groups=[0])
+    assert output_of(host).split() == ["0", "65534", "0", "65533"]
 
 
 @as_root
