@@ -18,6 +18,7 @@ from jido_actors._action.targets import AnySupervisor
 from jido_actors._call.outcomes import cannot_cross
 from jido_actors._exec.audience import Audience
 from jido_actors._exec.messages import Cause
+from jido_actors._exec.parent import Parent
 from jido_actors._exec.placement import Placement
 from jido_actors._exec.states import DONE, FLUSHING, RUNNING, ExecutionState
 from jido_actors._loop.interrupts import Bell, reraise_interruption, synchronized
@@ -37,7 +38,17 @@ from jido_actors._machine import (
     Withdraw,
     timed_out,
 )
-from jido_actors._pool.backend import BLOCKED, IMPATIENT, Cut, Emitted, Ended, Patience
+from jido_actors._pool.backend import (
+    BLOCKED,
+    IMPATIENT,
+    Cut,
+    Emitted,
+    Ended,
+    JobListener,
+    Patience,
+    Request,
+    SelfServing,
+)
 from jido_actors._wire.code import Packer
 from jido_actors._wire.codec import CodecError
 from jido_actors.errors import JidoError
@@ -80,8 +91,8 @@ class Driver:
         self.machine = machine
         self.placement = placement
         self.trace = trace
-        self.variables = contextvars.copy_context()  # The caller's.
-        self.packers: dict[AnySupervisor | None, Packer] = {}  # By `Call.supervisor`. They hold inputs.
+        self._variables = contextvars.copy_context()  # The caller's.
+        self._packers: dict[AnySupervisor | None, Packer] = {}  # By `Call.supervisor`. They hold inputs.
         self._actor = actor
         self._lock = lock
         # Under the lock.
@@ -159,7 +170,7 @@ class Driver:
             self.wake()
 
     def _drive_as_caller(self) -> None:
-        self.variables.copy().run(self.drive)
+        self._variables.copy().run(self.drive)
 
     def drive(self, patience: Patience = BLOCKED, steps: float = math.inf) -> None:
         """Give the machine its events, unless another thread is. After `steps`, another takes over."""
@@ -210,6 +221,21 @@ class Driver:
         return None
 
     # On the thread that has the turn.
+
+    def prepare(
+        self, call: Call, listener: JobListener, parent: Parent | None, expiry: float | None
+    ) -> object:
+        """The job for a call of one Action. `expiry` is when the execution times out. Raises `JidoError`."""
+        backend, packer = self.placement.backends[call.supervisor], self._packers.get(call.supervisor)
+        if packer is None:
+            # A caller that is blocked in the call cannot change its arrays, so those need not be copied.
+            packer = self._packers[call.supervisor] = backend.new_packer(self.bell is not None)
+        request = Request(call, self.trace, self.deadline or expiry, self._variables, packer)
+        if parent is not None:
+            request = parent.bound(request, self._actor.loop.now(), expiry)
+        if isinstance(call.target, SelfServing):
+            return call.target.new_job(request, listener)
+        return backend.prepare(request, listener)
 
     def _hear_end(self, call: Call, ended: Ended) -> Sequence[Command]:
         actor = self._actor

@@ -32,8 +32,6 @@ from jido_actors._pool.backend import (
     JobEvent,
     OwnJob,
     Patience,
-    Request,
-    SelfServing,
     Started,
     is_timeout,
 )
@@ -208,7 +206,10 @@ class ExecutionActor(InlineActor):
         try:
             if call.supervisor not in placement.backends:
                 placement.admit(self, call.supervisor)
-            job = self._nested(call, driver) if call.whole else self._prepare(call, driver)
+            if call.whole:
+                job: object = self._nested(call, driver)
+            else:
+                job = driver.prepare(call, self._on_job_event, self._parent, self._expiry)
         except JidoError as error:
             self._register(call, call, driver)  # It never became a job, and ends as one that never started.
             self._on_job_event(Ended(call, failure=error))
@@ -224,18 +225,6 @@ class ExecutionActor(InlineActor):
         else:
             placement.backends[call.supervisor].submit(job, patience if is_alone else IMPATIENT)
         self._submitting = None
-
-    def _prepare(self, call: Call, driver: Driver) -> object:
-        backend, packer = driver.placement.backends[call.supervisor], driver.packers.get(call.supervisor)
-        if packer is None:
-            # A caller that is blocked in the call cannot change its arrays, so those need not be copied.
-            packer = driver.packers[call.supervisor] = backend.new_packer(driver.bell is not None)
-        request = Request(call, driver.trace, driver.deadline or self._expiry, driver.variables, packer)
-        if self._parent is not None:
-            request = self._parent.bound(request, self.loop.now(), self._expiry)
-        if isinstance(call.target, SelfServing):
-            return call.target.new_job(request, self._on_job_event)
-        return backend.prepare(request, self._on_job_event)
 
     def _nested(self, call: Call, driver: Driver) -> ExecutionActor:
         tracker = self.audience.tracker
@@ -264,8 +253,12 @@ class ExecutionActor(InlineActor):
             if type(event) is Emitted:
                 event.done()
         elif type(event) is Ended:
-            ended = event if event.failure is None else self._judged(event, event.failure, driver.placement)
-            if (follow_up := self._note_end(ended, driver)) is not None:
+            if event.failure is not None and event.job in driver.placement.jobs:
+                if event.failure.details.get("reason") == STOPPED:
+                    self.abort(event.failure)
+                elif isinstance(event.failure, ActionTimeoutError):
+                    event = driver.placement.note_timeout(event, event.failure)
+            if (follow_up := self._note_end(event, driver)) is not None:
                 follow_up()
         elif type(event) is Started:
             if parent is not None and self._alarm is None:
@@ -281,17 +274,6 @@ class ExecutionActor(InlineActor):
                 event.done()
         elif type(event) is Cut and (call := driver.placement.jobs.get(event.job)) is not None:
             driver.post_cut(call, event)
-
-    def _judged(self, ended: Ended, failure: JidoError, placement: Placement) -> Ended:
-        """The same event, with all that this execution knows of its failure."""
-        if (call := placement.jobs.get(ended.job)) is not None:
-            if failure.details.get("reason") == STOPPED:
-                self.abort(failure)
-            elif isinstance(failure, ActionTimeoutError) and not isinstance(ended.job, ExecutionActor):
-                placement.supervisor_of(call)._count_timeout()
-                failure = failure if ended.has_started else failure.with_details(started=False)
-                return ended._replace(failure=with_stack(with_hint(failure, ended.hint), ended.stack))
-        return ended
 
     @synchronized
     def _note_end(self, ended: Ended, driver: Driver) -> Callable[[], object] | None:

@@ -6,10 +6,11 @@ from typing import Any, cast
 
 from jido_actors._action.targets import AnySupervisor
 from jido_actors._machine import Call
-from jido_actors._pool.backend import Backend, OwnJob
+from jido_actors._pool.backend import Backend, Ended, OwnJob
 from jido_actors._pool.base import Abortable, BaseSupervisor
 from jido_actors._pool.supervisors import chosen
 from jido_actors.errors import JidoError
+from jido_actors.errors._foreign import with_hint, with_stack
 
 
 class Placement:
@@ -53,6 +54,15 @@ class Placement:
             job.kill(verdict)
         else:
             self.backends[call.supervisor].kill(job, verdict)
+
+    def note_timeout(self, ended: Ended, error: JidoError) -> Ended:
+        """Count it, and add to its error all that is known. A nested execution does both by itself."""
+        call = self.jobs.get(ended.job)
+        if call is None or (call.whole and ended.job is not call):
+            return ended
+        self.supervisor_of(call)._count_timeout()
+        error = error if ended.has_started else error.with_details(started=False)
+        return ended._replace(failure=with_stack(with_hint(error, ended.hint), ended.stack))
 
     def disown(self, job: object) -> None:
         """After a kill: Ctrl-C has stopped the thread that was to submit the job, at any point."""
