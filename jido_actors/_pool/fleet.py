@@ -46,6 +46,22 @@ class _Record:
     idle_since: float = 0.0
 
 
+class _Reserve:
+    """When to start a worker ahead of need: after each loss of one but the first."""
+
+    def __init__(self, is_allowed: bool) -> None:
+        self._is_allowed = is_allowed
+        self._has_lost_one = False
+        self.is_due = False
+
+    def note_loss(self) -> None:
+        """A worker has crashed, or been killed, in a call."""
+        self.is_due, self._has_lost_one = self._is_allowed and self._has_lost_one, True
+
+    def give_up(self) -> None:
+        self._is_allowed = self.is_due = False
+
+
 class Fleet:
     """`on_change` is told when a worker has become free, or there is room for a new one."""
 
@@ -74,9 +90,7 @@ class Fleet:
         self._credentials: object = None  # The host's, when that one started.
         self._records: dict[Worker, _Record] = {}
         self._idle_alarm: Alarm | None = None
-        self._has_lost_one = False  # A worker has crashed, or been killed, in a call.
-        self._is_reserve_due = False  # So has another since.
-        self._may_reserve = initializer is None  # An initializer may spend memory or connections.
+        self._reserve = _Reserve(initializer is None)  # An initializer may spend memory or connections.
         self._failures_in_a_row = 0
         self._next_start = 0.0  # None is tried before then.
         self._wants_spares = True  # False after a failed start, so that only a waiting job causes another.
@@ -112,8 +126,8 @@ class Fleet:
 
     def _start_reserve(self) -> None:
         """For the next loss, once the last is made good. No call has asked for it, so none fails by it."""
-        if self._is_reserve_due and self._may_reserve and not self.starting:
-            self._is_reserve_due = False
+        if self._reserve.is_due and not self.starting:
+            self._reserve.is_due = False
             is_open = self._spawner is not None and not self._queue.is_closed
             if is_open and self._count(IDLE, LENT) <= 1 and len(self.workers) < self._options.max_workers:
                 try:
@@ -123,7 +137,7 @@ class Fleet:
 
     def _on_failed_reserve(self, failure: Exception) -> None:
         self.failed_starts += 1
-        self._may_reserve = False
+        self._reserve.give_up()
         log_warning("no worker will be kept in reserve, since one failed to start: %s", failure)
 
     def _keep_minimum(self) -> None:
@@ -212,7 +226,7 @@ class Fleet:
             )
         self.on_advance(worker)
         self._keep_minimum()
-        if self._is_reserve_due:
+        if self._reserve.is_due:
             self._loop.call_soon(self._start_reserve)  # After the worker has been given its job.
 
     def on_advance(self, worker: Worker) -> None:
@@ -237,7 +251,7 @@ class Fleet:
     def on_death(self, worker: Worker, death: Death, job: Job | None) -> None:
         record = self._records.pop(worker)
         if job is not None:
-            self._is_reserve_due, self._has_lost_one = self._has_lost_one, True
+            self._reserve.note_loss()
         self.crashed += job is not None and job.verdict is None
         self._report_end(worker, record, death, job)
         self._recount(worker.shipment.completed)
