@@ -574,6 +574,16 @@ def is_watching(saver):
     return bool(saver._watcher._watches)
 
 
+def is_stopped(watcher):
+    """Whether its thread has been told to end."""
+    return watcher._bell is None
+
+
+def outwait_last_looks(monkeypatch):
+    """A saver's `close` waits for its watcher however busy the machine is."""
+    monkeypatch.setattr("jido_actors.workflow.savers._watching._LAST_LOOK", 60.0)
+
+
 def silence_watchers(monkeypatch):
     """They see what changes, and tell nobody."""
     monkeypatch.setattr("jido_actors.workflow.savers._watching.Watcher._tell", lambda *_: None)

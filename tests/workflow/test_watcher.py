@@ -4,7 +4,8 @@ import threading
 
 from jido_actors.workflow.savers import _waiting
 from jido_actors.workflow.savers._watching import Lookout, RunWatch, Watcher
-from tests.support import PATIENCE
+from tests import seams
+from tests.support import PATIENCE, eventually
 
 
 class Restless(Lookout):
@@ -33,5 +34,23 @@ def test_it_stops_calling_a_lost_store_once_nobody_waits():
     watcher.add(watch, look, lambda: lookout)
     assert is_calling.wait(PATIENCE)
     watch.close()
-    watcher.stop_if_idle()
+    watcher.close()
     assert lookout.closed.wait(PATIENCE)
+
+
+def test_close_waits_for_a_look_that_has_begun(monkeypatch):
+    seams.outwait_last_looks(monkeypatch)
+    watcher, is_looking, order = Watcher(), threading.Event(), []
+
+    def look(run_ids):
+        is_looking.set()
+        eventually(lambda: seams.is_stopped(watcher))
+        order.append("look")
+        return {}
+
+    watch = RunWatch(watcher, "run", lambda glance: None, False)
+    watcher.add(watch, look, Restless)
+    assert is_looking.wait(PATIENCE)
+    watch.close()
+    watcher.close()
+    assert order == ["look"]

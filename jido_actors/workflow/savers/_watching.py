@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from jido_actors._loop.interrupts import synchronized
+from jido_actors._loop.interrupts import Latch, synchronized
 from jido_actors.errors import SaverError
 from jido_actors.workflow.savers._sql.reads import Glance
 from jido_actors.workflow.savers._waiting import unless
@@ -23,6 +23,7 @@ from jido_actors.workflow.savers._waiting import unless
 logger = logging.getLogger("jido_actors")
 
 PATROL = 0.5  # Seconds.
+_LAST_LOOK = 2.0  # The longest that `close` waits for one, as to a server that has stopped answering.
 _UNSEEN = ("unseen",)
 
 
@@ -72,16 +73,17 @@ class Watcher:
         self._watches: dict[str | None, set[RunWatch]] = {}
         self._changed: set[str] = set()  # Since the last look.
         self._bell: threading.Lock | None = None  # While there is a thread. It is rung by releasing it.
+        self._ended = Latch()  # Of the latest thread.
         self.followed: set[str] = set()  # The runs whose every step somebody wants to hear of.
 
     @synchronized
     def add(self, watch: RunWatch, look: Look, new_lookout: Callable[[], Lookout]) -> None:
         if self._bell is None:
-            bell = threading.Lock()
+            bell, ended = threading.Lock(), Latch()
             threading.Thread(
-                target=self._serve, args=(bell, look, new_lookout), name="jido-watch", daemon=True
+                target=self._serve, args=(bell, ended, look, new_lookout), name="jido-watch", daemon=True
             ).start()
-            self._bell = bell
+            self._bell, self._ended = bell, ended
         self._watches.setdefault(watch.run_id, set()).add(watch)
         if watch.run_id is None and self._bell.locked():  # So that it begins to expect work.
             self._bell.release()
@@ -119,14 +121,24 @@ class Watcher:
         if run_ids and self._bell is not None and self._bell.locked():
             self._bell.release()
 
-    @synchronized
-    def stop_if_idle(self) -> None:
-        if not self._watches and self._bell is not None:
-            bell, self._bell = self._bell, None
-            if bell.locked():
-                bell.release()
+    def close(self) -> None:
+        """Unless somebody waits. A look that outlasted the saver's `close` would open the store again."""
+        if (ended := self._stop_if_idle()) is not None:
+            ended.wait(_LAST_LOOK)
 
-    def _serve(self, bell: threading.Lock, look: Look, new_lookout: Callable[[], Lookout]) -> None:
+    @synchronized
+    def _stop_if_idle(self) -> Latch | None:
+        """If that stops a thread, returns what it sets at its end."""
+        if self._watches or self._bell is None:
+            return None
+        bell, self._bell = self._bell, None
+        if bell.locked():
+            bell.release()
+        return self._ended
+
+    def _serve(
+        self, bell: threading.Lock, ended: Latch, look: Look, new_lookout: Callable[[], Lookout]
+    ) -> None:
         lookout = new_lookout()
         polled_at = patrolled_at = time.monotonic()
         try:
@@ -140,11 +152,12 @@ class Watcher:
                     polled_at, at_all = now, lookout.may_have_changed()
                 if now >= patrolled_at + PATROL:
                     patrolled_at, at_all = now, True
-                    self.stop_if_idle()
+                    self._stop_if_idle()
                 if (was_rung or at_all) and self._is_current(bell):
                     self._tell(self._to_look_at(at_all), look)
         finally:
             lookout.close()
+            ended.set()
 
     @synchronized
     def _is_current(self, bell: threading.Lock) -> bool:

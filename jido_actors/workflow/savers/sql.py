@@ -179,7 +179,7 @@ class SqlSaver(Saver):
             removed += len(gone)
 
     def close(self) -> None:
-        self._watcher.stop_if_idle()
+        self._watcher.close()
 
     def _take(
         self, mode: Mode, take: Callable[[Transaction, Hold, Write], None], run_id: str, write: Write
