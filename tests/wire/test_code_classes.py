@@ -282,6 +282,15 @@ def test_metaclasses_hooks_and_abstract_classes(worker):
     assert worker.call(use, error=FailureError("x")) == ("ran", ["run"])
 
 
+def test_a_builtin_class_travels_if_it_has_a_name_and_is_refused_if_not(worker):
+    named = [type(None), type(...), type(lambda: None), type(sys), type(vars(int)), dict]
+    assert worker.call(lambda: [each.__name__ for each in named]) == [each.__name__ for each in named]
+    nameless = type({}.keys())
+    error = jido.run(lambda: nameless.__name__).error
+    assert isinstance(error, jido.errors.ConfigurationError)
+    assert "cannot send" in error.message and "nameless" in error.message
+
+
 def test_classes_whose_instances_are_globals_of_their_own_methods(worker):
     class Config:
         def is_default(self):

@@ -37,6 +37,9 @@ Reducer = Callable[[Session, Any], Reduction]
 CODE_TYPES = (types.FunctionType, type, types.ModuleType, Action, functions.CacheWrapper)
 
 _CLOUDPICKLES = cloudpickle.Pickler.dispatch_table.maps[0]
+_NAMED_IN_TYPES = {
+    each for each in vars(types).values() if type(each) is type and each.__module__ == "builtins"
+}
 _NOTHING: Mapping[Global, PackError] = {}
 # By kind of pickler, and class. Any other class may be dropped or changed, so its reducer is worked out anew.
 _lasting_reducers: defaultdict[type, dict[type, Reducer | None]] = defaultdict(dict)
@@ -107,7 +110,7 @@ def reduce_by_name(obj: Any) -> Reduction | None:
             return obj.__qualname__
         if _is_foundation(obj) and look_up(obj) is obj:
             return imported_once, (obj.__module__, obj.__qualname__)
-        if type(obj) is type and obj.__module__ == "builtins":  # Some, such as `NoneType`, are not there.
+        if type(obj) is type and obj in _NAMED_IN_TYPES:  # Some, such as `NoneType`, have no other name.
             return cloudpickle.Pickler.reducer_override(None, obj)
         return NotImplemented
     if isinstance(obj, type):
