@@ -27,7 +27,6 @@ from jido_actors.errors import JidoError
 
 _RETRY = 0.01
 STALL = 0.002  # After this long on one input, what waits behind it is taken back.
-_BATCH_STALLS = 5  # A batch keeps the cores busy, so its worker often waits out another's time slice.
 GATHERING = 0.0009  # Less than a millisecond, since a selector rounds its waits up to those.
 _SMALL_ANSWER = 1024  # Larger ones could fill the socket in that time.
 
@@ -321,15 +320,12 @@ class Worker:
         limit = self.jobs[0].parcel.limit
         seconds = math.inf if limit is None else limit
         if self.shipment.end - self.shipment.due > 1:
-            seconds = min(seconds, self._patience())
+            seconds = min(seconds, self._stall)
         when, alarm = self._since + seconds, self._alarm
         if when < (math.inf if alarm is None or alarm.callback is None else alarm.when):
             if alarm is not None:
                 alarm.cancel()
             self._alarm = self._loop.call_at(when, self._on_alarm)
-
-    def _patience(self) -> float:
-        return self._stall * _BATCH_STALLS if self._size > 1 else self._stall
 
     def _on_alarm(self) -> None:
         self.process.poll()  # The delay may have been the host's own.
@@ -338,7 +334,7 @@ class Worker:
         job, waited = self.jobs[0], self._loop.now() - self._since
         if job.parcel.limit is not None and waited >= job.parcel.limit:
             self._queue.kill_now(job, overran(job.parcel.name, job.parcel.limit))
-        elif self.shipment.end - self.shipment.due > 1 and waited >= self._patience():
+        elif self.shipment.end - self.shipment.due > 1 and waited >= self._stall:
             self._on_stall(job)
         self._watch()
 
