@@ -187,8 +187,8 @@ def test_a_forked_child_has_its_own_connection_and_none_of_the_claims(tmp_path):
 
 
 @pytest.mark.parametrize("saver_source", ["MemorySaver()", "SqliteSaver('runs.db')"])
-def test_a_saver_that_is_dropped_in_a_cycle_closes_in_silence(tmp_path, saver_source):
-    """The collector finalizes these connections before their savers."""
+def test_a_saver_that_is_dropped_in_a_cycle_closes_in_order(tmp_path, saver_source):
+    """Left to itself, the collector would finalize these connections before their savers."""
     script = f"""
         import gc, os, sys, warnings
         from jido_actors.workflow import MemorySaver, SqliteSaver
@@ -205,6 +205,6 @@ def test_a_saver_that_is_dropped_in_a_cycle_closes_in_silence(tmp_path, saver_so
             cycle.append(cycle)
             del saver, cycle
             gc.collect()
-        print("collected")
+            print(os.path.exists("runs.db-wal"))
     """
-    assert run_script(tmp_path, script) == "collected\n"
+    assert run_script(tmp_path, script).split() == ["False"] * 3

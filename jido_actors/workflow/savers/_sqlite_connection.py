@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, TypeVarTuple
 
 from jido_actors.workflow.savers import _waiting
 from jido_actors.workflow.savers._sql import schema
@@ -29,22 +27,11 @@ def sqlite() -> Any:
     return sqlite3
 
 
-@functools.cache
-def _connection_class() -> type[sqlite3.Connection]:
-    import sqlite3
-
-    class Connection(sqlite3.Connection):
-        def __del__(self) -> None:
-            """A saver need not be closed, but `sqlite3` warns if the collector comes here first."""
-            with contextlib.suppress(sqlite3.ProgrammingError):  # It never opened.
-                self.close()
-
-    return Connection
-
-
 def connect(path: str) -> sqlite3.Connection:
     """It never waits for a lock, since Ctrl-C cannot end a wait inside SQLite."""
-    connection = _connection_class()(path, timeout=0, isolation_level=None, check_same_thread=False)
+    connection: sqlite3.Connection = sqlite().connect(
+        path, timeout=0, isolation_level=None, check_same_thread=False
+    )
     connection.create_function("jido_now", 0, time.time)
     return connection
 
@@ -65,6 +52,10 @@ def transact(connection: sqlite3.Connection, mode: Mode, work: Callable[[Execute
 
 class Turns:
     """Gives a connection to one thread at a time, and to none while the process forks."""
+
+    # Each saver's open connection, with what closing it takes. If they were garbage along with a dropped
+    # saver, the collector could finalize them first.
+    kept: ClassVar[dict[sqlite3.Connection, object]] = {}
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

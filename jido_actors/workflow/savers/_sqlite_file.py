@@ -161,7 +161,7 @@ class SqliteFile(Turns):
                 self._locks.connected()
                 for setting in _SETTINGS:
                     connection.execute(f"PRAGMA {setting}").fetchall()
-                self.connection = connection
+                self.kept[connection], self.connection = self._locks, connection
         finally:
             if self.connection is None:
                 self._locks.disconnect(connection.close)
@@ -175,6 +175,7 @@ class SqliteFile(Turns):
     def _close(self) -> None:
         if (connection := self.connection) is not None:
             self.connection, self.is_current = None, False
+            del self.kept[connection]
             self._locks.disconnect(connection.close)
 
     def _is_store(self, execute: Execute) -> bool:

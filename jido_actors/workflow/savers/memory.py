@@ -37,7 +37,9 @@ class MemorySaver(SqlSaver):
             raise SaverError(f"cannot use the store in memory: {fault}") from fault
 
     def _attempt(self, mode: Mode, work: Callable[[Execute], T]) -> T:
-        self._connection = self._connection or empty_store(self._dialect)
+        if self._connection is None:
+            self._connection = empty_store(self._dialect)
+            self._turns.kept[self._connection] = None
         return transact(self._connection, mode, work)
 
     def _begin(self, mode: Mode, execute: Execute) -> Transaction:
@@ -54,6 +56,7 @@ class MemorySaver(SqlSaver):
 
     def __del__(self) -> None:
         if (connection := getattr(self, "_connection", None)) is not None:
+            self._turns.kept.pop(connection, None)
             connection.close()
 
     def __repr__(self) -> str:
