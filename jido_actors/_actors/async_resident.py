@@ -14,7 +14,7 @@ from jido_actors._actors import failures
 from jido_actors._actors.messages import END
 from jido_actors._actors.resident import NOTHING, Arrival, Resident, join_trace
 from jido_actors._platform.interpreter import daemon_thread
-from jido_actors._wire import frames, uplink
+from jido_actors._wire import frames
 
 logger = logging.getLogger("jido_actors")
 
@@ -43,7 +43,7 @@ class AsyncResident(Resident):
             await _awaited(self._actor.on_stop())
         finally:
             self._arrived.clear()
-            for task in self._tasks - uplink.interrupted:
+            for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)  # So that their `finally` blocks run.
         return None

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from jido_actors._child.event_loop import EventLoop
 from jido_actors._platform.processes import SPARE_SIGNAL
-from jido_actors._wire import uplink
 
 if TYPE_CHECKING:
     import asyncio
@@ -31,42 +30,51 @@ class Unwinder:
         self._loop = loop
         self._patience = min(_LOOP_PATIENCE, grace / 2)
         self._has_begun = False
-        self._cancelling: asyncio.Handle | None = None  # The order to cancel, until the loop has obeyed it.
+        self._is_cancel_due = False  # The loop has been told to cancel the Action, and has yet to.
 
     def unwind(self) -> None:
         """In the signal's handler, which may run several times."""
         task = self._loop.task
-        if task is not None and self._cancelling is not None:
-            self._interrupt(task, self._cancelling)
+        if task is not None and self._is_cancel_due:
+            self._interrupt(task)
         elif not self._has_begun:
             self._has_begun = True
             if task is None:
                 _hear_no_more()
                 raise Stopped
-            self._cancelling = task.get_loop().call_soon_threadsafe(self._cancel, task)
+            self._is_cancel_due = True
+            task.get_loop().call_soon_threadsafe(self._cancel, task)
             with contextlib.suppress(RuntimeError):  # There is no thread to be had.
                 threading.Timer(self._patience, self._signal_if_stuck).start()
 
     def _cancel(self, task: asyncio.Task[Any]) -> None:
-        self._cancelling = None
+        self._is_cancel_due = False
         _hear_no_more()
         task.cancel()
 
     def _signal_if_stuck(self) -> None:
-        if self._cancelling is not None:
+        if self._is_cancel_due:
             signal.pthread_kill(threading.main_thread().ident or 0, SPARE_SIGNAL)
 
-    def _interrupt(self, task: asyncio.Task[Any], cancelling: asyncio.Handle) -> None:
+    def _interrupt(self, task: asyncio.Task[Any]) -> None:
         import asyncio
 
         stuck = asyncio.current_task(task.get_loop())
-        if stuck is task:  # A second cancel would cut short an `await` in its `finally` block.
-            cancelling.cancel()
         if stuck is not None:
-            self._cancelling = None
-            uplink.interrupted.add(stuck)
+            self._is_cancel_due = False
+            _pass_over_next_cancel(stuck)
             _hear_no_more()
             raise asyncio.CancelledError
+
+
+def _pass_over_next_cancel(task: asyncio.Task[Any]) -> None:
+    """The Action's cancel may yet reach the task, as through `gather`, and would cut its clean-up short."""
+
+    def cancel(msg: object = None) -> bool:
+        del task.cancel
+        return not task.done()
+
+    task.cancel = cancel  # type: ignore[method-assign]
 
 
 def _hear_no_more() -> None:

@@ -55,5 +55,3 @@ current: Uplink | None = None  # Set in a worker, and in no fork of one.
 # The package of actors adds the one way to make a gateway: from the function that writes to the process,
 # whether that is a sandbox, and its life if it is an actor.
 gateways: list[Callable[[Callable[[list[Buffer]], object], bool, Any], Gateway]] = []
-# In a worker: the task that `grace` has interrupted. To cancel it as well would cut its clean-up short.
-interrupted: set[object] = set()

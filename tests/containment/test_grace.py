@@ -155,6 +155,35 @@ def test_a_further_signal_does_not_cut_the_clean_up_short(supervise, note):
     assert note.read_text() == "tidied"
 
 
+@pytest.mark.parametrize("way", ["await", "task", "gather", "group"])
+def test_a_task_that_blocks_the_loop_may_await_in_its_clean_up(supervise, note, way):
+    async def block(note, context):
+        try:
+            context.emit(os.getpid())
+            while True:
+                time.sleep(0.01)
+        finally:
+            await asyncio.sleep(0.01)
+            note.write_text("child")
+
+    async def parent(note, way, context: jido.Context):
+        child = block(note, context)
+        try:
+            if way == "group":
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(child)
+            elif way == "await":
+                await child
+            else:
+                await (asyncio.gather if way == "gather" else asyncio.create_task)(child)
+        finally:
+            await asyncio.sleep(0.01)
+            note.write_text(f"{note.read_text()}, parent")
+
+    jido.cancel(started(parent, supervise(1, grace=LONG), note=note, way=way)[0])
+    assert note.read_text() == "child, parent"
+
+
 def test_a_call_that_ends_nicely_in_its_grace_still_timed_out(supervise, caplog):
     def recover():
         try:
