@@ -6,6 +6,7 @@ The host kills the worker as soon as it answers, and pays no heed to the answer.
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import signal
 import threading
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import asyncio
 
 _LOOP_PATIENCE = 0.02  # An event loop that takes longer to cancel a task is stuck in a coroutine.
+_is_in_clean_up = contextvars.ContextVar("jido_is_in_clean_up", default=False)
 
 
 class Stopped(SystemExit):
@@ -68,9 +70,16 @@ class Unwinder:
 
 
 def _pass_over_next_cancel(task: asyncio.Task[Any]) -> None:
-    """The Action's cancel may yet reach the task, as through `gather`, and would cut its clean-up short."""
+    """The Action's cancel may yet reach the task, as through `gather`, and would cut its clean-up short.
+
+    It is called in the task's context. So the clean-up's own cancels, as by a timeout, still count.
+    """
+    really_cancel = task.cancel
+    _is_in_clean_up.set(True)
 
     def cancel(msg: object = None) -> bool:
+        if _is_in_clean_up.get() or task.cancel is not cancel:
+            return really_cancel(msg)
         del task.cancel
         return not task.done()
 

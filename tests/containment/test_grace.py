@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import ctypes
 import logging
 import os
@@ -155,7 +156,7 @@ def test_a_further_signal_does_not_cut_the_clean_up_short(supervise, note):
     assert note.read_text() == "tidied"
 
 
-@pytest.mark.parametrize("way", ["await", "task", "gather", "group"])
+@pytest.mark.parametrize("way", ["await", "task", "gather", "group", "shield"])
 def test_a_task_that_blocks_the_loop_may_await_in_its_clean_up(supervise, note, way):
     async def block(note, context):
         try:
@@ -164,6 +165,9 @@ def test_a_task_that_blocks_the_loop_may_await_in_its_clean_up(supervise, note, 
                 time.sleep(0.01)
         finally:
             await asyncio.sleep(0.01)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.01):
+                    await asyncio.Event().wait()
             note.write_text("child")
 
     async def parent(note, way, context: jido.Context):
@@ -174,10 +178,12 @@ def test_a_task_that_blocks_the_loop_may_await_in_its_clean_up(supervise, note, 
                     group.create_task(child)
             elif way == "await":
                 await child
+            elif way == "shield":
+                await asyncio.shield(child := asyncio.create_task(child))
             else:
                 await (asyncio.gather if way == "gather" else asyncio.create_task)(child)
         finally:
-            await asyncio.sleep(0.01)
+            await (asyncio.wait([child]) if way == "shield" else asyncio.sleep(0.01))
             note.write_text(f"{note.read_text()}, parent")
 
     jido.cancel(started(parent, supervise(1, grace=LONG), note=note, way=way)[0])
