@@ -7,6 +7,7 @@ no more than that, and a holder's death, which nobody announces, is noticed.
 from __future__ import annotations
 
 import abc
+import contextlib
 import logging
 import os
 import threading
@@ -139,25 +140,33 @@ class Watcher:
     def _serve(
         self, bell: threading.Lock, ended: Latch, look: Look, new_lookout: Callable[[], Lookout]
     ) -> None:
-        lookout = new_lookout()
-        polled_at = patrolled_at = time.monotonic()
         try:
-            while self._is_current(bell):
-                if None in self._watches:
-                    lookout.expect_work()
-                interval = lookout.interval(bool(self.followed))
-                was_rung = bell.acquire(timeout=max(polled_at + interval - time.monotonic(), 0))
-                now, at_all = time.monotonic(), False
-                if now >= polled_at + interval:
-                    polled_at, at_all = now, lookout.may_have_changed()
-                if now >= patrolled_at + PATROL:
-                    patrolled_at, at_all = now, True
-                    self._stop_if_idle()
-                if (was_rung or at_all) and self._is_current(bell):
-                    self._tell(self._to_look_at(at_all), look)
+            with contextlib.closing(new_lookout()) as lookout:
+                self._keep_looking(bell, look, lookout)
         finally:
-            lookout.close()
             ended.set()
+
+    def _keep_looking(self, bell: threading.Lock, look: Look, lookout: Lookout) -> None:
+        polled_at = patrolled_at = time.monotonic()
+        while self._is_current(bell):
+            if None in self._watches:
+                lookout.expect_work()
+            interval = lookout.interval(bool(self.followed))
+            was_rung = bell.acquire(timeout=max(polled_at + interval - time.monotonic(), 0))
+            now, at_all = time.monotonic(), False
+            if now >= polled_at + interval:
+                polled_at, at_all = now, self._may_have_changed(lookout)
+            if now >= patrolled_at + PATROL:
+                patrolled_at, at_all = now, True
+                self._stop_if_idle()
+            if (was_rung or at_all) and self._is_current(bell):
+                self._tell(self._to_look_at(at_all), look)
+
+    def _may_have_changed(self, lookout: Lookout) -> bool:
+        try:  # A `close` in a signal handler may have caught the thread whose turn on the store it is.
+            return unless(lambda: not self._watches, lookout.may_have_changed)
+        except SaverError:
+            return True
 
     @synchronized
     def _is_current(self, bell: threading.Lock) -> bool:
