@@ -291,6 +291,13 @@ def test_a_builtin_class_travels_if_it_has_a_name_and_is_refused_if_not(worker):
     assert "cannot send" in error.message and "nameless" in error.message
 
 
+def test_a_class_with_no_module_is_refused():
+    homeless = eval("type('Homeless', (), {})", {})
+    for value in (homeless, homeless()):
+        error = jido.run(lambda value: None, {"value": value}).error
+        assert isinstance(error, jido.errors.InvalidInputError) and "__module__" in error.message
+
+
 def test_classes_whose_instances_are_globals_of_their_own_methods(worker):
     class Config:
         def is_default(self):

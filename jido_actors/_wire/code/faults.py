@@ -39,7 +39,8 @@ def blame(root: str, value: Any, culprit: Any, error: Exception) -> PackError:
 
 def _type_name(value: Any) -> str:
     kind = type(value)
-    return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+    module = getattr(kind, "__module__", "builtins")  # A call of `type` under a bare `exec` sets none.
+    return kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}"
 
 
 def _path_to(culprit: Any, value: Any) -> str:
