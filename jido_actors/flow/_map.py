@@ -1,6 +1,6 @@
 """A running Map. An item costs a byte and a place in a list until it is admitted.
 
-Items start as single calls. After many quick ones in a row they go in batches, which grow while they come
+Items start as single calls. Once nearly all prove quick they go in batches, which grow while they come
 back whole and shrink when they do not. Items that a batch did not start are put back, to be admitted again.
 """
 
@@ -17,6 +17,7 @@ from jido_actors.errors import JidoError
 from jido_actors.flow._units import FlowRun, Unit, error_of
 
 QUICK_BEFORE_BATCHING = 32
+SLOW_WEIGHT = 3  # One slow call undoes so many quick ones. Now and then a worker is merely preempted.
 FIRST_BATCH = 32
 LARGEST_BATCH = 256
 
@@ -46,7 +47,7 @@ class MapUnit(Unit):
         self._results: list[Any] = [None] * self._left
         self._waiting = bytearray(b"\1") * self._left  # 1 for each item that is yet to be admitted.
         self._first = 0  # The index of the first such item, or -1.
-        self._quick = 0  # How many single calls in a row were quick.
+        self._quick = 0  # How many single calls were quick, less what slow ones have undone.
         self._batch_size = 1
         self._series = Series()
         self._cuts: dict[Batch, int] = {}  # For a batch that has given items back, how many it kept.
@@ -71,7 +72,7 @@ class MapUnit(Unit):
             self._admit_item(run, item)
 
     def on_outcome(self, run: FlowRun, answer: Answer) -> None:
-        self._quick = self._quick + 1 if answer.was_quick else 0
+        self._quick = max(self._quick + (1 if answer.was_quick else -SLOW_WEIGHT), 0)
         if self._quick == QUICK_BEFORE_BATCHING:
             self._batch_size = FIRST_BATCH
         super().on_outcome(run, answer)

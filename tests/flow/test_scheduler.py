@@ -301,6 +301,15 @@ def test_a_map_batches_only_after_many_quick_items():
     assert (max(sizes), sum(sizes)) == (256, 3000)
 
 
+@pytest.mark.parametrize(("one_in", "batches"), [(10, True), (3, False)])
+def test_an_odd_slow_item_does_not_keep_a_map_from_batching(one_in, batches):
+    driver = batching(numbered(300))
+    while not driver.results:
+        driver.quick = len(driver.calls) % one_in != 0
+        driver.answer()
+    assert (Batch in map(type, driver.calls)) is batches
+
+
 def test_slow_items_are_never_batched():
     driver = batching(numbered(200), quick=False)
     assert driver.finish()

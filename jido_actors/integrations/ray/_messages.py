@@ -49,7 +49,6 @@ class Ending(NamedTuple):
     failure: bytes | None
     was_killed: bool  # At the driver's request. The driver knows why.
     has_started: bool
-    was_quick: bool
     has_logged: bool
     in_doubt: bool
     hint: str

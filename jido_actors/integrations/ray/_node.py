@@ -138,7 +138,7 @@ def _ending(ended: Ended) -> Ending:
     replies = list(map(messages.plain_frame, ended.replies))
     was_killed = ended.failure is _KILLED or ended.failure is _TIMED_OUT
     failure = None if ended.failure is None or was_killed else encode_error(ended.failure)
-    facts = ended.has_started, ended.was_quick, ended.has_logged, ended.in_doubt, ended.hint
+    facts = ended.has_started, ended.has_logged, ended.in_doubt, ended.hint
     age = ended.began and reactor.now() - ended.began
     return Ending(replies, failure, was_killed, *facts, ended.stack, age, ended.is_group_stopped)
 

@@ -30,6 +30,7 @@ NODE_LOST = "node_lost"
 KILL_PATIENCE = 2.0  # How long past `grace` a node has to confirm a kill.
 CLOSE_PATIENCE = 5.0
 _SILENCE = 3 * HEARTBEAT  # A node that has said nothing for this long gets no work.
+_QUICK = 1000  # Microseconds. A call to a node costs about as much, so it pays to batch quicker ones.
 
 
 class NodeListener(Protocol):
@@ -160,7 +161,8 @@ class RemoteNode:
         ending = Ending(*fields)
         replies = list(map(messages.as_frame, ending.replies))
         failure = None if ending.failure is None else decode_error(ending.failure, unknown="refuse")
-        facts = ending.has_started, ending.was_quick, ending.has_logged, None, ending.in_doubt, ending.hint
+        was_quick = bool(replies) and replies[-1].hint < _QUICK
+        facts = ending.has_started, was_quick, ending.has_logged, None, ending.in_doubt, ending.hint
         self._forget(job)
         failure = job.verdict if ending.was_killed else failure
         began = None if ending.age is None else self._loop.now() - ending.age
