@@ -74,11 +74,15 @@ def _pass_over_next_cancel(task: asyncio.Task[Any]) -> None:
 
     It is called in the task's context. So the clean-up's own cancels, as by a timeout, still count.
     """
+    import asyncio
+
     really_cancel = task.cancel
     _is_in_clean_up.set(True)
 
     def cancel(msg: object = None) -> bool:
-        if _is_in_clean_up.get() or task.cancel is not cancel:
+        # Another task may share that context.
+        is_own = _is_in_clean_up.get() and asyncio.current_task(task.get_loop()) in (None, task)
+        if is_own or task.cancel is not cancel:
             return really_cancel(msg)
         del task.cancel
         return not task.done()

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import contextvars
 import ctypes
 import logging
 import os
@@ -156,7 +157,7 @@ def test_a_further_signal_does_not_cut_the_clean_up_short(supervise, note):
     assert note.read_text() == "tidied"
 
 
-@pytest.mark.parametrize("way", ["await", "task", "gather", "group", "shield"])
+@pytest.mark.parametrize("way", ["await", "task", "gather", "group", "shared context", "shield"])
 def test_a_task_that_blocks_the_loop_may_await_in_its_clean_up(supervise, note, way):
     async def block(note, context):
         try:
@@ -170,12 +171,18 @@ def test_a_task_that_blocks_the_loop_may_await_in_its_clean_up(supervise, note, 
                     await asyncio.Event().wait()
             note.write_text("child")
 
+    async def in_group(child, variables):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child, context=variables)
+
     async def parent(note, way, context: jido.Context):
         child = block(note, context)
         try:
             if way == "group":
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(child)
+                await in_group(child, None)
+            elif way == "shared context":
+                shared = contextvars.copy_context()
+                await asyncio.create_task(in_group(child, shared), context=shared)
             elif way == "await":
                 await child
             elif way == "shield":
