@@ -1,6 +1,6 @@
 """A running Map. An item costs a byte and a place in a list until it is admitted.
 
-Items start as single calls. Once nearly all prove quick they go in batches, which grow while they come
+Items start as single calls. Once most prove quick they go in batches, which grow while they come
 back whole and shrink when they do not. Items that a batch did not start are put back, to be admitted again.
 """
 

@@ -295,7 +295,9 @@ def test_a_class_with_no_module_is_refused():
     homeless = eval("type('Homeless', (), {})", {})
     for value in (homeless, homeless()):
         error = jido.run(lambda value: None, {"value": value}).error
-        assert isinstance(error, jido.errors.InvalidInputError) and "__module__" in error.message
+        assert isinstance(error, jido.errors.InvalidInputError) and "cannot send" in error.message
+    error = jido.run(lambda: eval("type('Homeless', (), {})()", {})).error
+    assert "Homeless" in error.message and error.details["path"] == "result"
 
 
 def test_classes_whose_instances_are_globals_of_their_own_methods(worker):

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jido_actors._action.isolation import attributes_of
+from jido_actors._wire.codec import type_name
 
 _FIX = (
     "Send plain data in its place, make it inside the Action (functools.cache keeps it warm), "
@@ -33,14 +34,10 @@ class PackError(ValueError):
 def blame(root: str, value: Any, culprit: Any, error: Exception) -> PackError:
     """The error for `culprit`, which is somewhere in `value`."""
     if isinstance(error, RecursionError):
-        return PackError(root, _type_name(value), "it is nested too deeply")
-    return PackError(root + _path_to(culprit, value), _type_name(culprit), str(error) or type(error).__name__)
-
-
-def _type_name(value: Any) -> str:
-    kind = type(value)
-    module = getattr(kind, "__module__", "builtins")  # A call of `type` under a bare `exec` sets none.
-    return kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}"
+        return PackError(root, type_name(type(value)), "it is nested too deeply")
+    return PackError(
+        root + _path_to(culprit, value), type_name(type(culprit)), str(error) or type(error).__name__
+    )
 
 
 def _path_to(culprit: Any, value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from jido_actors._wire.codec._exceptions import reduce_exception
 from jido_actors._wire.codec._excluded import excluded_fields, exclusions_seen
-from jido_actors._wire.codec._faults import CodecError
+from jido_actors._wire.codec._faults import CodecError, type_name
 from jido_actors._wire.codec._native import contents, is_flat
 from jido_actors._wire.codec._protocols import Unfit, Unknown
 from jido_actors._wire.codec._reader import decode, importing_frame_libraries, is_small_and_plain
@@ -27,4 +27,5 @@ __all__ = [
     "reduce_exception",
     "register_type",
     "registrations",
+    "type_name",
 ]

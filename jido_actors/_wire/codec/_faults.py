@@ -43,7 +43,8 @@ def require(condition: object, fault: str) -> None:
 
 
 def type_name(cls: type) -> str:
-    return cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    module = getattr(cls, "__module__", "builtins")  # A call of `type` under a bare `exec` sets none.
+    return cls.__qualname__ if module == "builtins" else f"{module}.{cls.__qualname__}"
 
 
 def described(exception: BaseException) -> str:
