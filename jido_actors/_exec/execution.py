@@ -253,11 +253,11 @@ class ExecutionActor(InlineActor):
             if type(event) is Emitted:
                 event.done()
         elif type(event) is Ended:
-            if event.failure is not None and event.job in driver.placement.jobs:
+            if event.failure is not None and (call := driver.placement.jobs.get(event.job)) is not None:
                 if event.failure.details.get("reason") == STOPPED:
                     self.abort(event.failure)
                 elif isinstance(event.failure, ActionTimeoutError):
-                    event = driver.placement.note_timeout(event, event.failure)
+                    event = driver.placement.note_timeout(call, event, event.failure)
             if (follow_up := self._note_end(event, driver)) is not None:
                 follow_up()
         elif type(event) is Started:

@@ -55,10 +55,9 @@ class Placement:
         else:
             self.backends[call.supervisor].kill(job, verdict)
 
-    def note_timeout(self, ended: Ended, error: JidoError) -> Ended:
+    def note_timeout(self, call: Call, ended: Ended, error: JidoError) -> Ended:
         """Count it, and add to its error all that is known. A nested execution does both by itself."""
-        call = self.jobs.get(ended.job)
-        if call is None or (call.whole and ended.job is not call):
+        if call.whole and ended.job is not call:
             return ended
         self.supervisor_of(call)._count_timeout()
         error = error if ended.has_started else error.with_details(started=False)

@@ -85,9 +85,8 @@ def _parts_of(code: Any) -> Iterator[_Part]:
         for key, member in classes.members_of(code).items():
             yield _Part(f"{name}'s attribute {key}", member, (id(code), key))
         yield _Part(f"{name}.__bases__", (type(code), *code.__bases__))
-        if (module := sys.modules.get(getattr(code, "__module__", ""))) is not None and not is_importable(
-            module
-        ):
+        module = sys.modules.get(getattr(code, "__module__", ""))
+        if module is not None and not is_importable(module):
             yield from _globals(name, vars(module), classes.global_names(code, annotations_of(code)))
     elif isinstance(code, types.FunctionType):
         attributes = vars(code)
